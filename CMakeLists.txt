@@ -1,0 +1,69 @@
+cmake_minimum_required(VERSION 3.24)
+project(pyconvops LANGUAGES CXX)
+
+option(CONVOPS_PYTHON "Build the Python modules" ON)
+option(CONVOPS_TESTS "Build the C++ tests" OFF)
+option(CONVOPS_WERROR "Treat compiler warnings as errors" OFF)
+set(CONVOPS_MODULE_DIR "${PROJECT_SOURCE_DIR}/pyconvops" CACHE PATH "Where the Python modules go")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Each pybind11 module would otherwise be linked with LTO, which costs time and gains nothing.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+# Kernels ask for each fused multiply-add by name, so that every tile shape rounds alike.
+add_library(convops_options INTERFACE)
+target_include_directories(convops_options INTERFACE csrc)
+target_compile_options(convops_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=off>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CONVOPS_WERROR}>>:-Werror>")
+
+file(GLOB driver_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/conv/*.cpp csrc/ops/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
+
+find_package(Threads REQUIRED)
+add_library(convops STATIC ${driver_sources})
+target_link_libraries(convops PUBLIC convops_options Threads::Threads)
+target_compile_options(convops PRIVATE $<$<CONFIG:Release>:-O2>)
+
+# Compiles every kernel once more, in the namespace `isa`, with the remaining arguments as flags.
+function(add_vector_path isa)
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
+  target_link_libraries(kernels_${isa} PRIVATE convops_options)
+  target_compile_definitions(kernels_${isa} PRIVATE
+    CONVOPS_ISA=${isa} CONVOPS_ISA_HEADER="simd/${isa}.h")
+  target_compile_options(kernels_${isa} PRIVATE $<$<CONFIG:Release>:-O2> ${ARGN})
+  target_sources(convops PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endfunction()
+
+add_vector_path(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  add_vector_path(avx2 -mavx2 -mfma -mf16c)
+  add_vector_path(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  add_vector_path(neon)
+endif()
+
+if(CONVOPS_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m pybind11 --cmakedir
+    OUTPUT_VARIABLE pybind11_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+  find_package(pybind11 CONFIG REQUIRED)
+  pybind11_add_module(_cpu csrc/bindings/cpu_module.cpp)
+  target_link_libraries(_cpu PRIVATE convops)
+  target_compile_options(_cpu PRIVATE $<$<CONFIG:Release>:-O2>)
+  set_target_properties(_cpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CONVOPS_MODULE_DIR}")
+endif()
+
+if(CONVOPS_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,66 @@
+// A strided view of memory that someone else owns, on the host or on a device.
+#pragma once
+
+#include <cstdint>
+
+namespace convops {
+
+using Index = std::int64_t;
+
+constexpr int kMaxSpatial = 6;
+constexpr int kMaxRank = kMaxSpatial + 2;
+
+// Arithmetic is f32 or f64. The other types are only stored.
+enum class DType : int { f32, f64, f16, bf16, i8, i16, i32, i64, u8, u16, u32, u64 };
+
+static constexpr Index item_size(DType dtype) {
+  constexpr Index kSizes[] = {4, 8, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8};
+  return kSizes[static_cast<int>(dtype)];
+}
+
+template <class T>
+constexpr DType kArithmeticType = sizeof(T) == 4 ? DType::f32 : DType::f64;
+
+// Elements are aligned and in native byte order. Strides count elements, and may be zero or
+// negative. The stride of an axis of length 1 means nothing.
+struct Array {
+  void* data = nullptr;  // null for an optional operand that is absent
+  DType dtype = DType::f32;
+  int rank = 0;
+  Index shape[kMaxRank] = {};
+  Index strides[kMaxRank] = {};
+
+  Index size() const {
+    Index count = 1;
+    for (int axis = 0; axis < rank; ++axis) count *= shape[axis];
+    return count;
+  }
+
+  void* at(Index offset) const { return static_cast<char*>(data) + offset * item_size(dtype); }
+
+  // `count` entries of `axis`, `step` apart, from `begin` on.
+  Array slice(int axis, Index begin, Index count, Index step = 1) const {
+    Array part = *this;
+    part.data = at(begin * strides[axis]);
+    part.shape[axis] = count;
+    part.strides[axis] *= step;
+    return part;
+  }
+
+  Array swap_axes(int a, int b) const {
+    Array swapped = *this;
+    swapped.shape[a] = shape[b];
+    swapped.shape[b] = shape[a];
+    swapped.strides[a] = strides[b];
+    swapped.strides[b] = strides[a];
+    return swapped;
+  }
+};
+
+// Calls `body` with a value of the C++ type that does the arithmetic.
+template <class Body>
+decltype(auto) with_arithmetic(DType arithmetic, Body&& body) {
+  return arithmetic == DType::f64 ? body(double{}) : body(float{});
+}
+
+}  // namespace convops

@@ -1,0 +1,56 @@
+#include "core/isa.h"
+
+#include <stdexcept>
+#include <string>
+
+namespace convops {
+namespace {
+
+Isa& selected_isa() {
+  static Isa isa = available_isas().back();
+  return isa;
+}
+
+}  // namespace
+
+const char* isa_name(Isa isa) {
+  constexpr const char* kNames[] = {"portable", "avx2", "avx512", "neon"};
+  return kNames[static_cast<int>(isa)];
+}
+
+std::vector<Isa> available_isas() {
+  std::vector<Isa> isas{Isa::portable};
+#if defined(__x86_64__)
+  // These also ask whether the system saves the wide registers. Every CPU with AVX2 has F16C.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
+  isas.push_back(Isa::avx2);
+#if defined(CONVOPS_EMULATE_AVX512)
+  isas.push_back(Isa::avx512);
+#else
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    isas.push_back(Isa::avx512);
+  }
+#endif
+#elif defined(__aarch64__)
+  isas.push_back(Isa::neon);
+#endif
+  return isas;
+}
+
+Isa active_isa() { return selected_isa(); }
+
+void select_isa(std::string_view name) {
+  std::string choices;
+  for (const Isa isa : available_isas()) {
+    if (name == isa_name(isa)) {
+      selected_isa() = isa;
+      return;
+    }
+    choices += std::string(choices.empty() ? "" : ", ") + isa_name(isa);
+  }
+  throw std::invalid_argument("'" + std::string(name) +
+                              "' is not a vector path that this CPU can run; it has " + choices);
+}
+
+}  // namespace convops

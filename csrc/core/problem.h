@@ -1,0 +1,41 @@
+// What Python resolves a call into. Every device reads the same descriptions.
+#pragma once
+
+#include "core/array.h"
+
+namespace convops {
+
+enum class PaddingMode : int { zeros, reflect, symmetric, replicate, circular };
+
+// A convolution of x (N, C_in, *n) with w (C_out, C_in / groups, *k) into y (N, C_out, *m), over
+// 0 to kMaxSpatial axes. Sizes are read from the arrays. Along each axis, tap t of output o reads
+// position o * stride + t * dilation - before. Positions from -before to n + after - 1 that lie
+// outside x follow `padding_mode`; any others are zero. So m is free: it need not be the length
+// that the padding implies, and with zero padding `before` may be negative.
+struct ConvProblem {
+  DType arithmetic = DType::f32;
+  Index groups = 1;
+  PaddingMode padding_mode = PaddingMode::zeros;
+  bool direct = false;        // only sum products: no Winograd, no FFT
+  bool log_quantize = false;  // both operands are rounded to powers of two as they are read
+  Index stride[kMaxSpatial] = {1, 1, 1, 1, 1, 1};
+  Index dilation[kMaxSpatial] = {1, 1, 1, 1, 1, 1};
+  Index before[kMaxSpatial] = {};
+  Index after[kMaxSpatial] = {};
+};
+
+struct Activation {
+  enum Kind : int { none, relu, relu6, leaky_relu, sigmoid, tanh };
+  Kind kind = none;
+  double slope = 0;  // of leaky_relu
+};
+
+// out = activation(sum + bias + residual) + (accumulate ? out : 0), rounded once to out's type.
+struct Epilogue {
+  Array bias;      // (C,), of any float type
+  Array residual;  // of out's shape and any float type; it does not overlap out
+  Activation activation;
+  bool accumulate = false;
+};
+
+}  // namespace convops

@@ -1,0 +1,69 @@
+// The thread pool. Results never depend on how many threads share the tasks.
+#pragma once
+
+#include "core/array.h"
+
+namespace convops {
+
+constexpr int kMaxThreads = 1024;
+
+int num_threads();
+void set_num_threads(int count);
+
+// How many threads work of about `cycles` cycles on one core deserves. It is 1 inside a task.
+int threads_for(double cycles);
+
+struct Job;
+
+// One thread's access to the tasks of a job.
+class TaskQueue {
+ public:
+  TaskQueue(Job& job, int seat) : job_(job), range_(seat) {}
+
+  // Claims a task. A thread gets consecutive ones while it can, and then helps the others.
+  bool next(Index& task);
+
+ private:
+  Job& job_;
+  int range_;
+  int ranges_emptied_ = 0;
+};
+
+void run_job(Index tasks, int threads, void (*worker)(const void*, TaskQueue&), const void* state);
+
+// Runs `worker(queue)` on the caller and on any idle threads that the work deserves. Each sets up
+// its scratch, then claims tasks until none is left. The first exception ends the job and is
+// thrown here. Inside a task, or while another caller has the pool, the caller works alone.
+template <class Worker>
+void parallel_workers(Index tasks, double cycles, const Worker& worker) {
+  const auto call = [](const void* state, TaskQueue& queue) {
+    (*static_cast<const Worker*>(state))(queue);
+  };
+  if (tasks > 0) run_job(tasks, threads_for(cycles), call, &worker);
+}
+
+template <class Body>
+void parallel_for(Index tasks, double cycles, const Body& body) {
+  parallel_workers(tasks, cycles, [&](TaskQueue& queue) {
+    for (Index task = 0; queue.next(task);) body(task);
+  });
+}
+
+// While it lives, jobs started by this thread call `poll` about ten times a second, on this
+// thread. `poll` ends the job by throwing.
+class InterruptScope {
+ public:
+  explicit InterruptScope(void (*poll)());
+  ~InterruptScope();
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+
+ private:
+  void (*outer_)();
+};
+
+// Throws if the job has been ended. Claiming a task does this; a task whose length grows with the
+// problem must also call it now and then.
+void check_interrupt();
+
+}  // namespace convops

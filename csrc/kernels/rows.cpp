@@ -1,0 +1,142 @@
+#include "kernels/rows.h"
+
+#include "simd/export.h"
+#include "simd/formats.h"
+#include "simd/math.h"
+
+namespace convops::CONVOPS_ISA {
+namespace {
+
+template <class T>
+void load_row(const void* source, DType dtype, Index stride, Index count, T* dst) {
+  constexpr int n = kLanes<T>;
+  with_storage(dtype, [&]<class S>(S) {
+    const S* src = static_cast<const S*>(source);
+    Index i = 0;
+    for (; stride == 1 && i + n <= count; i += n) store(dst + i, load_converted<T>(src + i));
+    for (; i < count; i += n) {
+      const Index lanes = lesser(n, count - i);
+      store_first(dst + i, load_converted<T>(src + i * stride, lanes, stride), lanes);
+    }
+  });
+}
+
+template <class T>
+void store_row(const T* src, Index count, void* target, DType dtype, Index stride,
+               bool accumulate) {
+  constexpr int n = kLanes<T>;
+  with_storage(dtype, [&]<class S>(S) {
+    S* dst = static_cast<S*>(target);
+    if constexpr (sizeof(S) > sizeof(T)) {
+      // A wider total keeps its own precision.
+      for (Index i = 0; i < count; ++i) {
+        dst[i * stride] = accumulate ? dst[i * stride] + src[i] : src[i];
+      }
+    } else {
+      Index i = 0;
+      for (; stride == 1 && i + n <= count; i += n) {
+        const Vec<T> v = load(src + i);
+        store_converted<T>(dst + i, accumulate ? v + load_converted<T>(dst + i) : v);
+      }
+      for (; i < count; i += n) {
+        const Index lanes = lesser(n, count - i);
+        Vec<T> v = load_first(src + i, lanes);
+        if (accumulate) v += load_converted<T>(dst + i * stride, lanes, stride);
+        store_converted<T>(dst + i * stride, v, lanes, stride);
+      }
+    }
+  });
+}
+
+// values[i] = op(values[i], other[i])
+template <class T, class Op>
+CONVOPS_INLINE void update(T* values, const T* other, Index count, const Op& op) {
+  Index i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    store(values + i, op(load(values + i), load(other + i)));
+  }
+  if (const Index rest = count - i; rest > 0) {
+    store_first(values + i, op(load_first(values + i, rest), load_first(other + i, rest)), rest);
+  }
+}
+
+// Each comparison is written so that NaN fails it, and passes through.
+template <class T>
+void activate(T* values, Index count, Activation activation) {
+  using V = Vec<T>;
+  const V zero{}, six = broadcast(T(6)), slope = broadcast(static_cast<T>(activation.slope));
+  const auto apply = [&](auto f) { update(values, values, count, [&](V x, V) { return f(x); }); };
+  switch (activation.kind) {
+    case Activation::none:
+      return;
+    case Activation::relu:
+      return apply([&](V x) { return x < zero ? zero : x; });
+    case Activation::relu6:
+      return apply([&](V x) { return x < zero ? zero : six < x ? six : x; });
+    case Activation::leaky_relu:
+      return apply([&](V x) { return x < zero ? x * slope : x; });
+    case Activation::sigmoid:
+      return apply([](V x) { return sigmoid<T>(x); });
+    case Activation::tanh:
+      return apply([](V x) { return tanh<T>(x); });
+  }
+}
+
+template <class T>
+void scale_by_derivative(T* gradient, const T* outputs, Index count, Activation activation) {
+  using V = Vec<T>;
+  const V zero{}, one = broadcast(T(1)), slope = broadcast(static_cast<T>(activation.slope));
+  const auto apply = [&](auto derivative) {
+    update(gradient, outputs, count, [&](V g, V y) { return y == y ? g * derivative(y) : y; });
+  };
+  switch (activation.kind) {
+    case Activation::none:
+      return;
+    case Activation::relu:
+      return apply([&](V y) { return y > 0 ? one : zero; });
+    case Activation::relu6:
+      return apply([&](V y) { return ((y > 0) & (y < 6)) ? one : zero; });
+    case Activation::leaky_relu:
+      return apply([&](V y) { return y > 0 ? one : slope; });
+    case Activation::sigmoid:
+      return apply([](V y) { return y * (1 - y); });
+    case Activation::tanh:
+      return apply([](V y) { return (1 - y) * (1 + y); });
+  }
+}
+
+// The sum of op(values[i]), in four chains to hide the adder's latency.
+template <class T, class Op>
+CONVOPS_INLINE T sum_of(const T* values, Index count, const Op& op) {
+  constexpr int n = kLanes<T>;
+  Vec<T> sums[4] = {};
+  Index i = 0;
+  for (; i + 4 * n <= count; i += 4 * n) {
+    CONVOPS_UNROLL
+    for (int chain = 0; chain < 4; ++chain) sums[chain] += op(load(values + i + chain * n));
+  }
+  for (; i < count; i += n) sums[0] += op(load_first(values + i, lesser(n, count - i)));
+  return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+template <class T>
+T sum(const T* values, Index count) {
+  return sum_of(values, count, [](Vec<T> v) { return v; });
+}
+
+template <class T>
+bool all_finite(const T* values, Index count) {
+  return sum_of(values, count, [](Vec<T> v) { return v * 0; }) == 0;
+}
+
+}  // namespace
+
+template <class T>
+static constexpr RowKernels<T> make_table(Tag<RowKernels<T>>) {
+  return {load_row<T>, store_row<T>, activate<T>, scale_by_derivative<T>, sum<T>, all_finite<T>};
+}
+
+template const RowKernels<float>& table();
+template const RowKernels<double>& table();
+
+}  // namespace convops::CONVOPS_ISA

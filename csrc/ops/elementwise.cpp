@@ -1,0 +1,133 @@
+#include "ops/elementwise.h"
+
+#include <utility>
+
+#include "core/integers.h"
+#include "core/isa.h"
+#include "core/scratch.h"
+#include "core/threads.h"
+#include "core/walk.h"
+#include "kernels/rows.h"
+
+namespace convops::cpu {
+namespace {
+
+constexpr Index kPiece = 1024;      // values held in L1 between the steps of a pass
+constexpr Index kTaskSize = 32768;  // values in one task
+
+// Calls `body(offsets, count)` in parallel for pieces that cover all `size` elements.
+template <int N, class Body>
+void for_each_piece(const RowWalk<N>& walk, Index size, const Body& body) {
+  parallel_for(ceil_div(size, kTaskSize), static_cast<double>(size), [&](Index task) {
+    walk.for_each(task * kTaskSize, lesser(size, (task + 1) * kTaskSize), kPiece, body);
+  });
+}
+
+template <class T>
+void run_epilogue(const Array& x, const Array& out, const Epilogue& epilogue) {
+  const auto& rows = kernels<RowKernels<T>>();
+  Array bias = epilogue.bias;
+  bias.strides[1] = std::exchange(bias.strides[0], 0);
+  const std::array arrays{&out, &x, &std::as_const(bias), &epilogue.residual};
+  const RowWalk<4> walk(arrays);
+  const auto& strides = walk.strides();
+  for_each_piece(walk, out.size(), [&](const auto& offsets, Index count) {
+    alignas(kCacheLine) T values[kPiece], addend[kPiece];
+    rows.load(x.at(offsets[1]), x.dtype, strides[1], count, values);
+    for (const int i : {2, 3}) {
+      if (arrays[i]->data == nullptr) continue;
+      rows.load(arrays[i]->at(offsets[i]), arrays[i]->dtype, strides[i], count, addend);
+      rows.store(addend, count, values, kArithmeticType<T>, 1, true);
+    }
+    rows.activate(values, count, epilogue.activation);
+    rows.store(values, count, out.at(offsets[0]), out.dtype, strides[0], epilogue.accumulate);
+  });
+}
+
+template <class T>
+void run_derivative(Activation activation, const Array& gy, const Array& y, const Array& out) {
+  const auto& rows = kernels<RowKernels<T>>();
+  const RowWalk<3> walk({&out, &gy, &y});
+  const auto& strides = walk.strides();
+  for_each_piece(walk, out.size(), [&](const auto& offsets, Index count) {
+    alignas(kCacheLine) T gradient[kPiece], output[kPiece];
+    rows.load(gy.at(offsets[1]), gy.dtype, strides[1], count, gradient);
+    rows.load(y.at(offsets[2]), y.dtype, strides[2], count, output);
+    rows.scale_by_derivative(gradient, output, count, activation);
+    rows.store(gradient, count, out.at(offsets[0]), out.dtype, strides[0], false);
+  });
+}
+
+// Sums short stretches in T, and those sums in double. The pixels are cut into parts by their
+// number alone, and the parts are added in order.
+template <class T>
+void sum_channels(const Array& gy, const Array& gb, bool accumulate) {
+  constexpr Index kStretch = 64, kMaxParts = 64, kMaxTotals = 1 << 18;
+  const auto& rows = kernels<RowKernels<T>>();
+  const Array plane = gy.slice(1, 0, 1);
+  const RowWalk<1> walk({&plane});
+  const Index channels = gy.shape[1], pixels = plane.size(), pixel_stride = walk.strides()[0];
+  const bool across = channels >= 4 && (pixels == 1 || std::abs(gy.strides[1]) < pixel_stride);
+  const Index block = across ? lesser(channels, kPiece) : ceil_div(kTaskSize, greater(pixels, 1));
+  const Index parts = std::clamp<Index>(
+      lesser(pixels * lesser(block, channels) / kTaskSize, kMaxTotals / channels), 1, kMaxParts);
+  const Index part_size = ceil_div(pixels, parts);
+
+  const Scratch<double> totals(parts * channels);
+  std::fill_n(totals.data(), parts * channels, 0.0);
+  parallel_for(ceil_div(channels, block) * parts, static_cast<double>(gy.size()), [&](Index task) {
+    const Index first = task / parts * block, width = lesser(block, channels - first);
+    const Index begin = task % parts * part_size, end = lesser(pixels, begin + part_size);
+    double* total = &totals[task % parts * channels + first];
+    alignas(kCacheLine) T buffer[kPiece], sums[kPiece];
+    const auto read = [&](Index offset, Index stride, Index count) -> const T* {
+      const void* source = gy.at(first * gy.strides[1] + offset);
+      if (gy.dtype == kArithmeticType<T> && stride == 1) return static_cast<const T*>(source);
+      rows.load(source, gy.dtype, stride, count, buffer);
+      return buffer;
+    };
+    const auto add_pixels = [&](const auto& offsets, Index count) {
+      for (Index i = 0; i < count; ++i) {
+        const T* pixel = read(offsets[0] + i * pixel_stride, gy.strides[1], width);
+        rows.store(pixel, width, sums, kArithmeticType<T>, 1, i > 0);
+      }
+      rows.store(sums, width, total, DType::f64, 1, true);
+    };
+    const auto add_rows = [&](const auto& offsets, Index count) {
+      for (Index c = 0; c < width; ++c) {
+        total[c] += rows.sum(read(offsets[0] + c * gy.strides[1], pixel_stride, count), count);
+      }
+    };
+    for (Index from = begin; from < end; from += kTaskSize) {
+      check_interrupt();
+      const Index to = lesser(end, from + kTaskSize);
+      across ? walk.for_each(from, to, kStretch, add_pixels)
+             : walk.for_each(from, to, kPiece, add_rows);
+    }
+  });
+
+  const Scratch<T> rounded(channels);
+  for (Index c = 0; c < channels; ++c) {
+    for (Index part = 1; part < parts; ++part) totals[c] += totals[part * channels + c];
+    rounded[c] = static_cast<T>(totals[c]);
+  }
+  rows.store(rounded.data(), channels, gb.data, gb.dtype, gb.strides[0], accumulate);
+}
+
+}  // namespace
+
+void apply_epilogue(DType arithmetic, const Array& x, const Array& out, const Epilogue& epilogue) {
+  with_arithmetic(arithmetic, [&]<class T>(T) { run_epilogue<T>(x, out, epilogue); });
+}
+
+void activation_backward(DType arithmetic, Activation activation, const Array& gy, const Array& y,
+                         const Array& out) {
+  with_arithmetic(arithmetic, [&]<class T>(T) { run_derivative<T>(activation, gy, y, out); });
+}
+
+void bias_backward(DType arithmetic, const Array& gy, const Array& gb, bool accumulate) {
+  if (gb.size() == 0) return;
+  with_arithmetic(arithmetic, [&]<class T>(T) { sum_channels<T>(gy, gb, accumulate); });
+}
+
+}  // namespace convops::cpu

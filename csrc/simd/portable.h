@@ -1,0 +1,55 @@
+// Whatever the compiler makes of 16-byte vectors. simd/vec.h says what a path provides.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace convops::portable {
+
+constexpr int kVectorBytes = 16;
+constexpr int kRegisters = 16;
+
+using Floats = Vector<float, 16>;
+using Doubles = Vector<double, 16>;
+using Halves = Vector<std::uint16_t, 8>;
+
+CONVOPS_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
+CONVOPS_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return a * b + c; }
+
+template <class T>
+CONVOPS_INLINE Vector<T, 16> load_first(const T* p, Index count) {
+  return load_by_lane<Vector<T, 16>>(p, count);
+}
+
+template <class T>
+CONVOPS_INLINE void store_first(T* p, Vector<T, 16> v, Index count) {
+  store_by_lane(p, v, count);
+}
+
+CONVOPS_INLINE Floats load_quads(const void* p, Index /*byte_stride*/) {
+  return load_as<Floats>(p);
+}
+
+CONVOPS_INLINE Floats widen_half(Halves half) {
+  using Bits = Vector<std::uint32_t, 16>;
+  const Bits bits = __builtin_convertvector(half, Bits);
+  const Bits magnitude = (bits & 0x7FFF) << 13;
+  // One multiplication moves the exponent's bias, and normalises subnormals.
+  const Bits finite = reinterpret_cast<Bits>(reinterpret_cast<Floats>(magnitude) * 0x1p112F);
+  const Bits widened = magnitude >= (0x7C00U << 13) ? magnitude | 0x7F800000 : finite;
+  return reinterpret_cast<Floats>(widened | (bits & 0x8000) << 16);
+}
+
+CONVOPS_INLINE Halves narrow_half(Floats v) {
+  using Bits = Vector<std::uint32_t, 16>;
+  const Bits bits = reinterpret_cast<Bits>(v), magnitude = bits & 0x7FFFFFFF;
+  // Beside 0.5, a float's last place is that of a subnormal half: the addition does the rounding.
+  const Bits subnormal =
+      reinterpret_cast<Bits>(reinterpret_cast<Floats>(magnitude) + 0.5F) - 0x3F000000;
+  const Bits normal = (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+  Bits half = magnitude < (113U << 23) ? subnormal : normal;
+  half = magnitude >= (143U << 23) ? Bits{} + 0x7C00 : half;
+  half = magnitude > 0x7F800000U ? Bits{} + 0x7E00 : half;
+  return __builtin_convertvector(half | (bits >> 16 & 0x8000), Halves);
+}
+
+}  // namespace convops::portable

@@ -1,0 +1,127 @@
+// The vector type that every kernel is written over. It is a compiler vector, so arithmetic,
+// comparisons, `mask ? a : b` and `v[lane]` just work. Each path's header adds what the compiler
+// cannot find alone, and is the only place with intrinsics:
+//
+//   kVectorBytes, kRegisters
+//   fma(a, b, c)                     a * b + c, fused where the path can
+//   load_first(p, n), store_first    the first n lanes, 0 <= n <= kLanes, touching no others
+//   load_quads(p, stride)            16 bytes from each of p, p + stride, ...
+//   widen_half(bits), narrow_half    float16 to and from float
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "core/array.h"
+#include "core/integers.h"
+
+#define CONVOPS_INLINE [[gnu::always_inline]] inline
+#define CONVOPS_UNROLL _Pragma("GCC unroll 64")
+
+#include CONVOPS_ISA_HEADER
+
+namespace convops::CONVOPS_ISA {
+
+template <class T>
+using Vec = Vector<T, kVectorBytes>;
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+// What comparing two Vec<T> gives: signed integers of T's size, all ones where it holds.
+template <class T>
+using Mask = decltype(Vec<T>{} < Vec<T>{});
+
+template <class T>
+CONVOPS_INLINE Vec<T> load(const T* p) {
+  return load_as<Vec<T>>(p);
+}
+
+template <class T>
+CONVOPS_INLINE void store(T* p, Vec<T> v) {
+  store_as(p, v);
+}
+
+template <class T>
+CONVOPS_INLINE Vec<T> broadcast(T value) {
+  return value - Vec<T>{};  // unlike adding zero, this keeps -0 and so compiles to nothing
+}
+
+// Calls `body.operator()<i>()` for i = 0 ... N - 1.
+template <int N, class Body>
+CONVOPS_INLINE void static_for(const Body& body) {
+  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+    (body.template operator()<I>(), ...);
+  }(std::make_integer_sequence<int, N>{});
+}
+
+// Lane i of the result is lane `pick(i)` of a followed by b.
+template <auto pick, class V>
+CONVOPS_INLINE V shuffle(V a, V b) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, pick(I)...);
+#else
+    return __builtin_shuffle(a, b, decltype(a < b){pick(I)...});
+#endif
+  }(std::make_integer_sequence<int, sizeof(V) / sizeof(a[0])>{});
+}
+
+// Lanes 0, 2, 4, ... (or with `Parity` 1, the odd ones) of a followed by b.
+template <int Parity, class V>
+CONVOPS_INLINE V unzip(V a, V b) {
+  return shuffle<[](int i) { return 2 * i + Parity; }>(a, b);
+}
+
+// The first (or with `Half` 1, the second) half of a0, b0, a1, b1, ...
+template <int Half, class V>
+CONVOPS_INLINE V zip(V a, V b) {
+  constexpr int n = sizeof(V) / sizeof(a[0]);
+  return shuffle<[](int i) { return (Half * n + i) / 2 + i % 2 * n; }>(a, b);
+}
+
+// Combines all lanes with `op`, as a tree.
+template <class V, class Op>
+CONVOPS_INLINE auto reduce(V v, const Op& op) {
+  constexpr int n = sizeof(V) / sizeof(v[0]);
+  static_for<__builtin_ctz(n)>([&]<int Level>() __attribute__((always_inline)) {
+    v = op(v, shuffle<[](int i) { return i ^ (n / 2 >> Level); }>(v, v));
+  });
+  return v[0];
+}
+
+template <class V>
+CONVOPS_INLINE auto sum_lanes(V v) {
+  return reduce(v, [](V a, V b) { return a + b; });
+}
+
+// How many T fill 16 bytes: the width of the strips that `load_columns` reads.
+template <class T>
+constexpr int kQuad = 16 / sizeof(T);
+
+// Reads kLanes rows, `stride` apart, of kQuad values each, and gives their columns. The loads move
+// the data between 16-byte blocks, which leaves only the cheap shuffles within them.
+template <class T>
+CONVOPS_INLINE void load_columns(const T* p, Index stride, Vec<T> (&columns)[kQuad<T>]) {
+  constexpr int q = kQuad<T>, n = kLanes<T>;
+  Vec<T> rows[q];
+  CONVOPS_UNROLL
+  for (int i = 0; i < q; ++i) {
+    rows[i] = reinterpret_cast<Vec<T>>(load_quads(p + i * stride, q * stride * Index{sizeof(T)}));
+  }
+  constexpr auto low = [](int i) { return i / q * q + i % q / 2 + i % 2 * n; };
+  constexpr auto high = [](int i) { return i / q * q + q / 2 + i % q / 2 + i % 2 * n; };
+  if constexpr (q == 2) {
+    columns[0] = shuffle<low>(rows[0], rows[1]);
+    columns[1] = shuffle<high>(rows[0], rows[1]);
+  } else {
+    const Vec<T> a = shuffle<low>(rows[0], rows[2]), b = shuffle<low>(rows[1], rows[3]);
+    const Vec<T> c = shuffle<high>(rows[0], rows[2]), d = shuffle<high>(rows[1], rows[3]);
+    columns[0] = shuffle<low>(a, b);
+    columns[1] = shuffle<high>(a, b);
+    columns[2] = shuffle<low>(c, d);
+    columns[3] = shuffle<high>(c, d);
+  }
+}
+
+}  // namespace convops::CONVOPS_ISA
