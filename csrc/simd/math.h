@@ -12,6 +12,16 @@ template <class T>
 constexpr int kExponentBias = sizeof(T) == 4 ? 127 : 1023;
 
 template <class T>
+CONVOPS_INLINE Mask<T> to_bits(Vec<T> x) {
+  return reinterpret_cast<Mask<T>>(x);
+}
+
+template <class T>
+CONVOPS_INLINE Vec<T> from_bits(Mask<T> bits) {
+  return reinterpret_cast<Vec<T>>(bits);
+}
+
+template <class T>
 CONVOPS_INLINE Mask<T> sign_bits(Vec<T> x) {
   return reinterpret_cast<Mask<T>>(x) & reinterpret_cast<Mask<T>>(broadcast(T(-0.0)));
 }
