@@ -5,16 +5,20 @@
 
 #include <pybind11/stl.h>
 
-#include <limits>
-
+#include "bindings/call_path.h"
 #include "conv/conv.h"
 #include "core/float_mode.h"
 #include "core/isa.h"
-#include "core/scratch.h"
 #include "core/threads.h"
 #include "ops/elementwise.h"
 
 namespace py = pybind11;
+
+// threadpoolctl knows a library by its symbols.
+extern "C" {
+PYBIND11_EXPORT int pyconvops_get_num_threads() { return convops::num_threads(); }
+PYBIND11_EXPORT void pyconvops_set_num_threads(int count) { convops::set_num_threads(count); }
+}
 
 namespace convops::bindings {
 namespace {
@@ -32,37 +36,8 @@ struct KernelCall {
   DefaultFloatMode float_mode;
 };
 
-// Like numpy.empty, but in either memory order, and aligned so that no vector spans two cache
-// lines. The memory is NumPy's own, so tracemalloc sees it.
-py::array empty(const py::tuple& shape, const py::dtype& dtype, bool channels_last) {
-  constexpr py::ssize_t kWorthAligning = 16384, kPadding = kCacheLine;
-  const auto rank = static_cast<py::ssize_t>(shape.size());
-  std::vector<py::ssize_t> sizes(rank), strides(rank);
-  py::ssize_t bytes = dtype.itemsize();
-  bool is_empty = false;
-  const auto place = [&](py::ssize_t axis) {
-    sizes[axis] = shape[axis].cast<py::ssize_t>();
-    strides[axis] = bytes;
-    is_empty |= sizes[axis] == 0;
-    if (__builtin_mul_overflow(bytes, std::max<py::ssize_t>(sizes[axis], 1), &bytes) ||
-        bytes > std::numeric_limits<py::ssize_t>::max() - kPadding) {
-      throw std::bad_alloc();
-    }
-  };
-  channels_last &= rank > 2;
-  if (channels_last) place(1);
-  for (py::ssize_t axis = rank - 1; axis >= 0; --axis) {
-    if (!channels_last || axis != 1) place(axis);
-  }
-  if (is_empty || bytes < kWorthAligning) return {dtype, std::move(sizes), std::move(strides)};
-  py::array_t<std::uint8_t> buffer(bytes + kPadding);
-  std::uint8_t* start = buffer.mutable_data();
-  start += -reinterpret_cast<std::uintptr_t>(start) % kCacheLine;
-  return {dtype, std::move(sizes), std::move(strides), start, buffer};
-}
-
 void bind_runtime(py::module_& m) {
-  m.def("empty", empty);
+  m.attr("MAX_THREADS") = kMaxThreads;
   m.def("num_threads", num_threads);
   m.def("set_num_threads", set_num_threads);
   m.def("isa", [] { return isa_name(active_isa()); });
@@ -90,6 +65,7 @@ void bind_cost_model(py::module_& m) {
 }  // namespace
 
 PYBIND11_MODULE(_cpu, m) {
+  bind_call_path(m);
   bind_runtime(m);
   bind_cost_model(m);
   py::class_<cpu::PreparedWeights>(m, "PreparedWeights").def(py::init());
