@@ -1,0 +1,36 @@
+# Each test_*.cpp is a program, and one ctest for each vector path. test_core_*.cpp use no kernel
+# and run once. The target cpp_tests builds them all; support/harness.h has their options.
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC convops)
+target_compile_options(test_support PUBLIC -O1 -UNDEBUG -Wno-missing-field-initializers)
+set_source_files_properties(support/conv_reference.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+set(paths)
+foreach(isa portable avx2 avx512 neon)
+  if(TARGET kernels_${isa})
+    list(APPEND paths ${isa})
+    add_test(NAME symbols.${isa} COMMAND "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}" -DISA=${isa}
+      "-DOBJECTS=$<TARGET_OBJECTS:kernels_${isa}>" -P "${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake")
+  endif()
+endforeach()
+
+add_custom_target(cpp_tests)
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
+foreach(source ${test_sources})
+  get_filename_component(program ${source} NAME_WE)
+  string(REGEX REPLACE "^test_" "" name ${program})
+  add_executable(${program} ${source})
+  target_link_libraries(${program} PRIVATE test_support)
+  add_dependencies(cpp_tests ${program})
+  if(name MATCHES "^core_")
+    add_test(NAME ${name} COMMAND ${program} --isa=portable)
+    continue()
+  endif()
+  foreach(isa ${paths})
+    add_test(NAME ${name}.${isa} COMMAND ${program} --isa=${isa})
+    set_tests_properties(${name}.${isa} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
+endforeach()
