@@ -1,9 +1,41 @@
-"""Docstring examples take `np` and `co` as imported."""
+"""What the tests and the docstrings' examples share."""
+
+import inspect
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 
 import pyconvops as co
+
+SEEDED = {"derandomize": True, "deadline": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=60, **SEEDED)
+settings.register_profile("thorough", max_examples=1500, **SEEDED)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cupy", action="store_true", help="run just the tests marked any_device, on CuPy arrays"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--cupy"):
+        items[:] = [item for item in items if item.get_closest_marker("any_device")]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _on_cupy(request):
+    """With --cupy, each call of a public function moves its arrays to the GPU and back."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--cupy"):
+            from on_cupy import through_cupy
+
+            for name in co.__all__:
+                if inspect.isfunction(function := getattr(co, name)):
+                    patch.setattr(co, name, through_cupy(function))
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")
