@@ -18,6 +18,18 @@ def pytest_addoption(parser):
     parser.addoption(
         "--cupy", action="store_true", help="run just the tests marked any_device, on CuPy arrays"
     )
+    parser.addoption(
+        "--emulate-cuda",
+        metavar="BUILD",
+        help="use a stand-in for CuPy, and the emulated kernels from this build folder",
+    )
+
+
+def pytest_configure(config):
+    if build := config.getoption("--emulate-cuda"):
+        from cuda_emulator import fake_cupy
+
+        fake_cupy.install(build)
 
 
 def pytest_collection_modifyitems(config, items):

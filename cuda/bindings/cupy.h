@@ -1,0 +1,115 @@
+// CuPy's side of a call: its arrays as Array views, its current stream and its memory pool.
+#pragma once
+
+#include "bindings/numpy_dtype.h"
+
+#include <utility>
+#include <vector>
+
+#include "frame/stream.h"
+
+namespace convops::bindings {
+
+// What a call looks up in Python, found once. Never destroyed: the interpreter may be gone by then.
+struct Cupy {
+  static const Cupy& get() {
+    PYBIND11_CONSTINIT static pybind11::gil_safe_call_once_and_store<Cupy> storage;
+    return storage.call_once_and_store_result([] { return Cupy(); }).get_stored();
+  }
+
+  static pybind11::object intern(const char* name) {
+    return pybind11::reinterpret_steal<pybind11::object>(PyUnicode_InternFromString(name));
+  }
+
+  pybind11::object module = pybind11::module_::import("cupy");
+  pybind11::object ndarray = module.attr("ndarray");
+  pybind11::object alloc = module.attr("cuda").attr("alloc");
+  pybind11::object get_current_stream = module.attr("cuda").attr("get_current_stream");
+  pybind11::object data = intern("data"), ptr = intern("ptr"), device_id = intern("device_id"),
+                   dtype = intern("dtype"), shape = intern("shape"), strides = intern("strides");
+};
+
+inline void* address_of(pybind11::handle owner) {
+  return PyLong_AsVoidPtr(pybind11::getattr(owner, Cupy::get().ptr).ptr());
+}
+
+// The device of the array that this thread unwrapped last. Python has checked that a call's arrays
+// share one.
+inline thread_local int device_of_operands = 0;
+
+class CurrentDevice {
+ public:
+  explicit CurrentDevice(int ordinal)
+      : ordinal_(ordinal), previous_(cuda::exchange_current_device(ordinal)) {}
+  ~CurrentDevice() {
+    try {
+      if (previous_ != ordinal_) cuda::exchange_current_device(previous_);
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): CuPy will meet it too
+    }
+  }
+  CurrentDevice(const CurrentDevice&) = delete;
+  CurrentDevice& operator=(const CurrentDevice&) = delete;
+
+ private:
+  int ordinal_, previous_;
+};
+
+// CuPy's current stream on the current device. Its pool keeps a free list for each stream, so a
+// block may go back as soon as the work that uses it is queued.
+class CupyStream final : public cuda::Stream {
+ public:
+  explicit CupyStream(int ordinal)
+      : Stream(cuda::describe_device(ordinal), address_of(Cupy::get().get_current_stream())) {}
+
+  void* allocate(Index bytes) override {
+    const pybind11::gil_scoped_acquire gil;
+    pybind11::object block = Cupy::get().alloc(bytes);
+    void* const address = address_of(block);
+    blocks_.emplace_back(address, std::move(block));
+    return address;
+  }
+
+  void release(void* memory) noexcept override {
+    const pybind11::gil_scoped_acquire gil;
+    std::erase_if(blocks_, [&](const auto& block) { return block.first == memory; });
+  }
+
+ private:
+  std::vector<std::pair<void*, pybind11::object>> blocks_;
+};
+
+}  // namespace convops::bindings
+
+template <>
+struct pybind11::detail::type_caster<convops::Array> {
+  PYBIND11_TYPE_CASTER(convops::Array, const_name("cupy.ndarray | None"));
+
+  bool load(handle source, bool /*convert*/) {
+    using namespace convops::bindings;
+    if (source.is_none()) return true;
+    const Cupy& cupy = Cupy::get();
+    if (!isinstance(source, cupy.ndarray)) return false;
+    const object memory = getattr(source, cupy.data);
+    const tuple shape = getattr(source, cupy.shape), strides = getattr(source, cupy.strides);
+    const auto type = dtype_of(reinterpret_borrow<dtype>(getattr(source, cupy.dtype)));
+    if (!type || shape.size() > convops::kMaxRank) return false;
+    value.data = address_of(memory);
+    value.dtype = *type;
+    value.rank = static_cast<int>(shape.size());
+    const convops::Index size = convops::item_size(*type);
+    auto address_bits = reinterpret_cast<std::intptr_t>(value.data);
+    for (int axis = 0; axis < value.rank; ++axis) {
+      value.shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape.ptr(), axis));
+      if (value.shape[axis] <= 1) continue;
+      const Py_ssize_t stride = PyLong_AsSsize_t(PyTuple_GET_ITEM(strides.ptr(), axis));
+      value.strides[axis] = stride >> __builtin_ctzll(size);
+      address_bits |= stride;
+    }
+    // A misaligned access would end the process's CUDA context.
+    if ((address_bits & (size - 1)) != 0) {
+      throw value_error("a CuPy array's address and strides must be multiples of its item size");
+    }
+    if (value.data != nullptr) device_of_operands = getattr(memory, cupy.device_id).cast<int>();
+    return true;
+  }
+};

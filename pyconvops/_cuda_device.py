@@ -1,0 +1,58 @@
+"""A GPU, through CuPy. This is imported when the first CuPy array arrives."""
+
+import functools
+import importlib
+import math
+import sys
+
+import cupy
+
+from ._devices import Device
+from ._dtypes import DType
+from ._types import Array, Shape
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(shape: Shape, itemsize: int, channels_last: bool) -> tuple[int, Shape | None]:
+    """The bytes of a dense array, and its strides unless it is in C order."""
+    size = math.prod(shape) * itemsize
+    if math.prod(filter(None, shape)) * itemsize > sys.maxsize // 2:
+        raise MemoryError(f"cannot allocate an array of shape {shape}")
+    if not channels_last or len(shape) < 3 or size == 0:
+        return size, None
+    spatial = (math.prod(shape[axis + 1 :]) * shape[1] * itemsize for axis in range(2, len(shape)))
+    return size, (size // shape[0], itemsize, *spatial)
+
+
+class _Gpu(Device):
+    xp = cupy
+    kernels = importlib.import_module("._cuda", __package__)
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.name = f"GPU {index}"
+
+    def empty(self, shape: Shape, dtype: DType, channels_last: bool = False) -> Array:
+        if cupy.cuda.get_device_id() != self.index:
+            with cupy.cuda.Device(self.index):
+                return self.empty(shape, dtype, channels_last)
+        size, strides = _layout(shape, dtype.itemsize, channels_last)
+        return cupy.ndarray(shape, dtype, cupy.cuda.alloc(size), strides)
+
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
+    def copy(self, source: Array, target: Array) -> None:
+        with cupy.cuda.Device(self.index):
+            super().copy(source, target)
+
+    def negate(self, array: Array) -> None:
+        with cupy.cuda.Device(self.index):
+            super().negate(array)
+
+
+_GPUS: dict[int, Device] = {}
+
+
+def get_device(index: int) -> Device:
+    return _GPUS.get(index) or _GPUS.setdefault(index, _Gpu(index))

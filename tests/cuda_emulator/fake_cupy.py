@@ -1,0 +1,194 @@
+"""As much of CuPy as pyconvops and its tests use, on host memory, for `pytest --emulate-cuda`.
+
+As in CuPy, an array is not a NumPy array, does not mix with one, and reaches the host only by
+`get`. Fresh memory is NaN in every float type.
+"""
+
+import ctypes
+import functools
+import importlib.util
+import math
+import sys
+import threading
+import types
+from pathlib import Path
+
+import numpy as np
+
+__version__ = "emulated"
+_ALIGNMENT = 256
+_CAPACITY = 1 << 34
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.devices = [0]
+        self.streams = [types.SimpleNamespace(ptr=0)]
+
+
+_current = _Current()
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = _current.devices[-1] if device is None else int(device)
+
+    def __int__(self):
+        return self.id
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+    def __enter__(self):
+        _current.devices.append(self.id)
+        return self
+
+    def __exit__(self, *exception):
+        _current.devices.pop()
+
+
+class MemoryPointer:
+    def __init__(self, owner, ptr, device_id):
+        self.owner, self.ptr, self.device_id = owner, ptr, device_id
+
+    def __add__(self, offset):
+        return MemoryPointer(self.owner, self.ptr + offset, self.device_id)
+
+
+def _alloc(size):
+    if size > _CAPACITY:
+        raise MemoryError(f"Out of memory allocating {size:,} bytes")
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    ctypes.memset(block.ctypes.data, 0xFF, min(block.size, 1 << 26))
+    start = block.ctypes.data + -block.ctypes.data % _ALIGNMENT
+    return MemoryPointer(block, start, _current.devices[-1])
+
+
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    __array_priority__ = 100
+
+    def __init__(self, shape, dtype=float, memptr=None, strides=None):
+        shape, dtype = (shape,) if np.ndim(shape) == 0 else tuple(shape), np.dtype(dtype)
+        if not dtype.isnative or dtype.kind in "OSU":
+            raise ValueError(f"Unsupported dtype {dtype}")
+        memory = memptr or _alloc(math.prod(map(int, shape)) * dtype.itemsize)
+        interface = {"version": 3, "data": (memory.ptr, False), "typestr": f"|V{dtype.itemsize}"}
+        interface.update(shape=shape, strides=strides)
+        holder = types.SimpleNamespace(__array_interface__=interface, memory=memory)
+        self._host, self.device = np.asarray(holder).view(dtype), Device(memory.device_id)
+
+    @property
+    def data(self):
+        return MemoryPointer(self._host, self._host.ctypes.data if self.size else 0, self.device.id)
+
+    def get(self):
+        return self._host.copy()
+
+    def item(self):
+        return self._host.item()
+
+    def __getattr__(self, name):
+        if name.startswith("_") or name == "ctypes":
+            raise AttributeError(name)
+        value = getattr(self._host, name)
+        if callable(value):
+            return _on_device(value, self.device)
+        return _wrap(value, self.device)
+
+    def __getitem__(self, key):
+        return _wrap(self._host[_unwrap(key)], self.device)
+
+    def __setitem__(self, key, value):
+        self._host[_unwrap(key)] = _unwrap(value)
+
+    def __len__(self):
+        return len(self._host)
+
+    def __bool__(self):
+        return bool(self._host)
+
+    def __int__(self):
+        return int(self._host)
+
+    def __float__(self):
+        return float(self._host)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
+
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        return _on_device(getattr(ufunc, method), self.device)(*args, **kwargs)
+
+    def __array_function__(self, function, kinds, args, kwargs):
+        return _on_device(function, self.device)(*args, **kwargs)
+
+
+def _wrap(value, device):
+    if type(value) in (tuple, list):
+        return type(value)(_wrap(item, device) for item in value)
+    if not isinstance(value, (np.ndarray, np.generic)):
+        return value
+    array = object.__new__(ndarray)
+    array._host, array.device = np.asarray(value), device
+    return array
+
+
+def _unwrap(value):
+    if type(value) in (tuple, list):
+        return type(value)(map(_unwrap, value))
+    if isinstance(value, np.ndarray) and value.ndim:
+        raise TypeError(f"Unsupported type {type(value)}")
+    return value._host if isinstance(value, ndarray) else value
+
+
+def _on_device(function, device=None):
+    def call(*args, **kwargs):
+        with np.errstate(all="ignore"):
+            result = function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()})
+        return _wrap(result, device or Device())
+
+    return call
+
+
+def empty(shape, dtype=float):
+    return ndarray(shape, dtype)
+
+
+def asarray(value, dtype=None):
+    if isinstance(value, ndarray):
+        if value.device == Device() and (dtype is None or value.dtype == dtype):
+            return value
+        value = value._host
+    host = np.asarray(value, dtype)
+    array = ndarray(host.shape, host.dtype.newbyteorder("="))
+    array._host[...] = host
+    return array
+
+
+def asnumpy(value):
+    return value.get() if isinstance(value, ndarray) else np.asarray(value)
+
+
+@functools.cache
+def __getattr__(name):
+    value = getattr(np, name)
+    return value if isinstance(value, type) or not callable(value) else _on_device(value)
+
+
+cuda = types.SimpleNamespace(
+    Device=Device,
+    MemoryPointer=MemoryPointer,
+    alloc=_alloc,
+    get_current_stream=lambda: _current.streams[-1],
+    get_device_id=lambda: _current.devices[-1],
+    runtime=types.SimpleNamespace(getDeviceCount=lambda: 2),
+)
+
+
+def install(build):
+    """Become `cupy`, and put the emulated kernels from a build folder in place of the real ones."""
+    (path,) = Path(build, "tests", "cuda_emulator").glob("_cuda.*.so")
+    spec = importlib.util.spec_from_file_location("pyconvops._cuda", path)
+    sys.modules["cupy"] = sys.modules[__name__]
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])

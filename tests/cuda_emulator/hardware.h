@@ -1,0 +1,132 @@
+// The twin of cuda/nvidia/hardware.h, with as much of CUDA C++ as the kernels use, for a host
+// compiler. It is stricter than a GPU: see emulator.h.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "emulator.h"
+#include "frame/stream.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names
+#define __global__
+#define __device__
+#define __host__
+#define __noinline__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define CONVOPS_DEVICE inline
+#define CONVOPS_HOST_DEVICE inline
+#define CONVOPS_ARCHITECTURE 80
+
+using emulator::blockDim;
+using emulator::blockIdx;
+using emulator::dim3;
+using emulator::gridDim;
+using emulator::threadIdx;
+
+#define __syncthreads() emulator::block_barrier(__FILE__, __LINE__)
+#define __syncwarp() emulator::warp_barrier(__FILE__, __LINE__)
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, int lane) {
+  emulator::require(mask == 0xFFFFFFFF, "only whole warps are emulated");
+  return emulator::exchange(value)[lane & 31];
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, emulator::lane() ^ distance);
+}
+
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, int distance) {
+  const int lane = emulator::lane();
+  return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
+}
+
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, int distance) {
+  const int lane = emulator::lane();
+  return __shfl_sync(mask, value, lane + distance < 32 ? lane + distance : lane);
+}
+
+inline float __uint_as_float(std::uint32_t bits) { return std::bit_cast<float>(bits); }
+inline std::uint32_t __float_as_uint(float value) { return std::bit_cast<std::uint32_t>(value); }
+inline double __longlong_as_double(long long bits) { return std::bit_cast<double>(bits); }
+inline long long __double_as_longlong(double value) { return std::bit_cast<long long>(value); }
+inline int __clz(int bits) { return std::countl_zero(static_cast<std::uint32_t>(bits)); }
+inline int __clzll(long long bits) { return std::countl_zero(static_cast<std::uint64_t>(bits)); }
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace convops::cuda {
+
+template <auto kernel, class... Arguments>
+void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes,
+                   const Arguments&... arguments) {
+  static_assert((sizeof(Arguments) + ... + 0) <= 4096, "a kernel's arguments are too large");
+  emulator::run_grid(stream, blocks, threads, shared_bytes, [&] { kernel(arguments...); });
+}
+
+template <class T>
+T* shared_memory() {
+  return static_cast<T*>(emulator::shared_memory());
+}
+
+struct Half {
+  std::uint16_t bits;
+};
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+inline float widen(Half h) { return emulator::widen_half(h.bits); }
+inline float widen(BFloat16 b) { return __uint_as_float(std::uint32_t{b.bits} << 16); }
+inline void narrow(float value, Half& h) { h.bits = emulator::narrow_half(value); }
+
+inline void narrow(float value, BFloat16& b) {
+  const std::uint32_t bits = __float_as_uint(value);
+  b.bits = value == value ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : 0x7FFF;
+}
+
+template <class P>
+P load_aligned(const void* address) {
+  emulator::require_aligned(address, alignof(P));
+  P value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <class P>
+void store_aligned(void* address, const P& value) {
+  emulator::require_aligned(address, alignof(P));
+  std::memcpy(address, &value, sizeof value);
+}
+
+template <bool kReused>
+void copy_async(void* shared, const void* global, bool valid) {
+  emulator::start_copy(shared, valid ? global : nullptr);
+}
+
+inline void commit_copies() { emulator::commit_copies(); }
+
+template <int kPending>
+void await_copies() {
+  emulator::finish_copies(kPending);
+}
+
+template <bool kTransposed>
+void load_matrices(std::uint32_t (&m)[4], const void* row) {
+  emulator::load_matrices(m, row, kTransposed);
+}
+
+template <class S>
+void multiply_matrices(S, float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0,
+                       std::uint32_t b1) {
+  emulator::multiply_matrices(c, {a[0], a[1], a[2], a[3], b0, b1},
+                              [](std::uint16_t bits) { return widen(S{bits}); });
+}
+
+}  // namespace convops::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "core/integers.h"
+#include "frame/stream.h"
+
+namespace convops::test {
+
+// A stream on an emulated device: 0 is an sm_90 and 1 an sm_75. Its scratch starts as NaN, and a
+// write past the end of a block aborts the test.
+class HostStream final : public cuda::Stream {
+ public:
+  explicit HostStream(int ordinal = 0) : Stream(cuda::describe_device(ordinal), nullptr) {}
+
+  void* allocate(Index bytes) override {
+    const Index fenced = round_up(bytes + kFence, kFence);
+    void* const block = std::memset(std::aligned_alloc(kFence, fenced), 0xFF, fenced);
+    sizes_[block] = bytes;
+    peak_bytes = std::max(peak_bytes, bytes_ += bytes);
+    return block;
+  }
+
+  void release(void* memory) noexcept override {
+    const Index bytes = sizes_.extract(memory).mapped();
+    const auto* const fence = static_cast<unsigned char*>(memory) + bytes;
+    if (std::count(fence, fence + kFence, 0xFF) != kFence) std::abort();
+    bytes_ -= bytes;
+    std::free(memory);
+  }
+
+  Index peak_bytes = 0;
+
+ private:
+  static constexpr Index kFence = 256;
+  std::map<void*, Index> sizes_;
+  Index bytes_ = 0;
+};
+
+}  // namespace convops::test
