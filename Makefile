@@ -5,6 +5,7 @@ VENV ?= .venv
 BUILD ?= build/dev
 CMAKE_ARGS ?=
 PYTEST_ARGS ?=
+BENCH_ARGS ?=
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 # $(call needs,GROUPS) is the prerequisites that install these dependency groups of pyproject.toml.
@@ -24,7 +25,7 @@ CXX_SOURCES = $(shell find csrc cuda tests benchmarks -name '*.h' -o -name '*.cp
 # Before version 4.4, make looks for a simple command on the PATH that it was started with.
 SHELL := /usr/bin/env bash
 .NOTPARALLEL:
-.PHONY: help demo test lint format check-package check-all build configure clean
+.PHONY: help demo test bench lint format check-package check-all build configure clean
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -36,6 +37,9 @@ test: $(call needs,test) configure  ## Run the C++ tests, then the Python tests
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(PY) -m pytest $(PYTEST_ARGS)
+
+bench: $(call needs,bench) build  ## Time us beside PyTorch; narrow it with FAMILY=3x3, or see BENCH_ARGS=-h
+	$(PY) -m benchmarks $(if $(FAMILY),--family $(FAMILY)) $(BENCH_ARGS)
 
 lint: $(call needs,lint) configure  ## Run ruff, mypy, clang-format and clang-tidy
 	ruff format --check .

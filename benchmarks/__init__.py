@@ -1,0 +1,14 @@
+"""Benchmarks that check a result, then time it in turns with a peer. See `python -m benchmarks -h`.
+
+A suite is a function from `Options` to a list of `Comparison`, and has a line in `SUITES`.
+"""
+
+# name: (module:function, what it measures, whether it runs when no suite is named)
+SUITES = {
+    "layers": ("layer_suites:layers", "the three passes of layers.csv, beside PyTorch", True),
+    "sweep": ("layer_suites:sweep", "the same for seeded random layers", False),
+    "float64": ("layer_suites:float64", "3x3 and depthwise layers in float64", False),
+    "float16": ("layer_suites:float16", "3x3 and depthwise layers in float16", False),
+    "calls": ("signals:calls", "the cost of one very small call", True),
+    "long_filters": ("signals:long_filters", "long filters, beside SciPy's overlap-add", True),
+}

@@ -1,0 +1,72 @@
+"""One row of a benchmark: our time and a peer's, for results that were checked to agree."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .tables import Table, format_ratio, format_time
+from .timing import Call, time_in_turns
+
+# The sum of both sides' errors. PyTorch's weight gradient alone is off by up to 2e-4 in float32.
+TOLERANCES = {"float64": 1e-10, "float32": 5e-4, "float16": 2e-2}
+
+
+@dataclass
+class Comparison:
+    name: str
+    against: str
+    ours: float  # seconds
+    theirs: float
+    target: float | None = None  # the ratio to reach
+
+    @property
+    def ratio(self) -> float:
+        """Above 1 where we are faster."""
+        return self.theirs / self.ours
+
+
+def check_agreement(name: str, ours, theirs, tolerance: float | None = None) -> None:
+    """Raise unless two results, or two tuples of them, agree relative to their largest value."""
+    if isinstance(ours, tuple):
+        for pair in zip(ours, theirs, strict=True):
+            check_agreement(name, *pair, tolerance)
+        return
+    ours = np.asarray(ours)
+    theirs = np.asarray(theirs).reshape(ours.shape)
+    if tolerance is None:
+        tolerance = TOLERANCES.get(ours.dtype.name, 0)
+    difference = np.subtract(ours, theirs, dtype=np.promote_types(ours.dtype, np.float32))
+    error = max(difference.max(), -difference.min()) / max(theirs.max(), -theirs.min())
+    if not error <= tolerance:
+        raise AssertionError(f"{name}: the results differ by {error:.2g}, above {tolerance:.2g}")
+
+
+def compare(
+    name: str,
+    ours: Call,
+    against: str,
+    theirs: Call,
+    *,
+    budget: float,
+    target: float | None = None,
+    tolerance: float | None = None,
+) -> Comparison:
+    """Check that two calls give the same result, then time them."""
+    check_agreement(name, ours(), theirs(), tolerance)
+    times = time_in_turns({"ours": ours, "theirs": theirs}, budget)
+    return Comparison(name, against, times["ours"], times["theirs"], target)
+
+
+def comparison_table(rows: list[Comparison]) -> Table:
+    return Table(
+        ["work", "against", "ours", "theirs", "ratio", "target"],
+        [
+            [
+                *(row.name, row.against, format_time(row.ours), format_time(row.theirs)),
+                format_ratio(row.ratio, row.target),
+                "" if row.target is None else f"{row.target:g}",
+            ]
+            for row in rows
+        ],
+        text_columns=2,
+    )

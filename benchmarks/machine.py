@@ -1,0 +1,57 @@
+"""What the benchmark runs on."""
+
+import ctypes
+import os
+import platform
+import re
+import shlex
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import pyconvops as co
+
+from .timing import time_in_turns
+
+
+@cache
+def peak_flops() -> float:
+    """The float32 operations a second that the benchmark's threads reach in peak.cpp."""
+    threads = co.get_num_threads()
+    with tempfile.TemporaryDirectory() as folder:
+        library = f"{folder}/peak.so"
+        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-o", library]
+        compiler = shlex.split(os.environ.get("CXX", "c++"))
+        subprocess.run([*compiler, *flags, Path(__file__).with_name("peak.cpp")], check=True)
+        multiply_add = ctypes.CDLL(library).multiply_add
+    multiply_add.argtypes, multiply_add.restype = [ctypes.c_long], ctypes.c_double
+    with ThreadPoolExecutor(threads) as pool:
+
+        def run() -> float:
+            return sum(pool.map(multiply_add, [4_000_000] * threads))
+
+        return run() / time_in_turns({"peak": run}, budget=0.3)["peak"]
+
+
+def _cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    found = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    return found[1] if found else platform.processor() or platform.machine()
+
+
+def describe_machine() -> dict:
+    config = co.config()
+    description = {
+        "CPU": _cpu_name(),
+        "vector path": config["isa"],
+        "threads": config["threads"],
+        "peak GFLOP/s": round(peak_flops() / 1e9),
+        "pyconvops": config["version"],
+    }
+    for package in ("numpy", "torch", "scipy", "onnxruntime"):
+        for distribution in metadata.distributions(name=package):
+            description.setdefault(package, distribution.version)
+    return description
