@@ -1,0 +1,100 @@
+// Cuts an array into boxes, for ops that work on one box at a time.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "core/integers.h"
+
+namespace convops::cpu {
+
+struct Box {
+  Index begin[kMaxRank] = {}, count[kMaxRank] = {};
+
+  Index end(int axis) const { return begin[axis] + count[axis]; }
+
+  // This part of `array`.
+  Array of(Array array) const {
+    Index offset = 0;
+    for (int axis = 0; axis < array.rank; ++axis) {
+      offset += begin[axis] * array.strides[axis];
+      array.shape[axis] = count[axis];
+    }
+    array.data = array.at(offset);
+    return array;
+  }
+};
+
+// The axes of an array, the one with the shortest stride first.
+class AxisOrder {
+ public:
+  explicit AxisOrder(const Array& array) : rank_(array.rank) {
+    for (int axis = 0; axis < rank_; ++axis) {
+      int place = axis;
+      const auto pace = [&](int a) { return std::abs(array.strides[a]); };
+      for (; place > 0 && pace(axis) <= pace(axes_[place - 1]); --place) {
+        axes_[place] = axes_[place - 1];
+      }
+      axes_[place] = axis;
+    }
+  }
+
+  int operator[](int place) const { return axes_[place]; }
+
+  // `array`'s shape on dense memory in this order.
+  Array dense(Array array, void* data, DType dtype) const {
+    array.data = data;
+    array.dtype = dtype;
+    Index stride = 1;
+    for (int place = 0; place < rank_; stride *= array.shape[axes_[place++]]) {
+      array.strides[axes_[place]] = stride;
+    }
+    return array;
+  }
+
+ private:
+  int rank_;
+  int axes_[kMaxRank] = {};
+};
+
+// Tiles of about `target` elements, as compact in memory as they can be. No axis is cut into
+// pieces much shorter than its entry in `least`.
+class Tiles {
+ public:
+  using Lengths = std::array<Index, kMaxRank>;
+
+  Tiles(const Array& array, Index target, const Lengths& least) : array_(array), order_(array) {
+    Index size = array.size();
+    count_ = size > 0 ? 1 : 0;
+    for (int place = array.rank - 1; place >= 0 && count_ > 0; --place) {
+      const int axis = order_[place];
+      const Index length = array.shape[axis], rest = size / length;
+      lengths_[axis] = even_part(length, std::max({target / rest, least[axis], Index{1}}));
+      size = rest * lengths_[axis];
+      count_ *= ceil_div(length, lengths_[axis]);
+    }
+  }
+
+  Index count() const { return count_; }
+
+  Box operator[](Index tile) const {
+    Box box;
+    for (int place = 0; place < array_.rank; ++place) {
+      const int axis = order_[place];
+      const Index pieces = ceil_div(array_.shape[axis], lengths_[axis]);
+      box.begin[axis] = tile % pieces * lengths_[axis];
+      box.count[axis] = lesser(lengths_[axis], array_.shape[axis] - box.begin[axis]);
+      tile /= pieces;
+    }
+    return box;
+  }
+
+ private:
+  Array array_;
+  AxisOrder order_;
+  Lengths lengths_{};
+  Index count_ = 0;
+};
+
+}  // namespace convops::cpu
