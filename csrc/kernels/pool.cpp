@@ -1,0 +1,396 @@
+#include "kernels/pool.h"
+
+#include "core/threads.h"
+#include "simd/export.h"
+#include "simd/vec.h"
+
+namespace convops::CONVOPS_ISA {
+namespace {
+
+// Vectors of windows in flight: they hide latency, and share the cost of the loops over taps.
+constexpr int kBatch = 4;
+
+// Narrow integers get at most 16 lanes, or few rows would be long enough to fill a vector.
+template <class T>
+constexpr int kWidth = lesser(kLanes<T>, 16);
+
+template <class T>
+using Windows = Vector<T, kWidth<T> * sizeof(T)>;
+
+// Three ways to read one tap of neighbouring windows. `in_order` puts what `load` gave, or any
+// lane-wise function of it, into the windows' order. `add` takes them in that order.
+
+template <class T>
+struct Dense {
+  using V = Windows<T>;
+  CONVOPS_INLINE V load(const T* p) const { return load_as<V>(p); }
+  CONVOPS_INLINE static auto in_order(auto v) { return v; }
+  CONVOPS_INLINE void add(T* p, V v) const { store_as(p, load(p) + v); }
+};
+
+// A blend of two overlapping loads holds every other element, and reads none past the last. That
+// leaves one shuffle for each result, and none for each tap.
+template <class T>
+struct EveryOther {
+  using V = Windows<T>;
+  static constexpr int n = kWidth<T>;
+  CONVOPS_INLINE V load(const T* p) const {
+    return shuffle<[](int i) { return i + i % 2 * n; }>(load_as<V>(p), load_as<V>(p + n - 1));
+  }
+  CONVOPS_INLINE static auto in_order(auto v) {
+    return shuffle<[](int i) { return 2 * i % n + 2 * i / n; }>(v, v);
+  }
+  CONVOPS_INLINE void add(T* p, V v) const {
+    store_as(p, load_as<V>(p) + zip<0>(v, V{}));
+    store_as(p + n, load_as<V>(p + n) + zip<1>(v, V{}));
+  }
+};
+
+// Any step, and fewer windows than lanes: the spare lanes repeat the last window.
+template <class T>
+struct ByLane {
+  using V = Windows<T>;
+  explicit ByLane(const PoolLoop& lanes) : used(lesser(lanes.count, kWidth<T>)) {
+    for (int i = 0; i < kWidth<T>; ++i) offsets[i] = lesser(i, used - 1) * lanes.x;
+  }
+  CONVOPS_INLINE V load(const T* p) const {
+    return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+      return V{p[offsets[I]]...};
+    }(std::make_integer_sequence<int, kWidth<T>>{});
+  }
+  CONVOPS_INLINE static auto in_order(auto v) { return v; }
+  CONVOPS_INLINE void add(T* p, V v) const {
+    for (int i = 0; i < used; ++i) p[offsets[i]] += v[i];
+  }
+
+  Index used, offsets[kWidth<T>];
+};
+
+template <class T, class Body>
+CONVOPS_INLINE void with_reader(const PoolLoop& lanes, const Body& body) {
+  if (lanes.count >= kWidth<T> && lanes.x == 1) return body(Dense<T>{});
+  if (lanes.count >= kWidth<T> && lanes.x == 2) return body(EveryOther<T>{});
+  return body(ByLane<T>(lanes));
+}
+
+// Where a vector of windows starts. Its lanes before `fresh` repeat those of the vector before.
+struct Place {
+  Index x, y, twin, fresh;
+
+  CONVOPS_INLINE void move(const PoolLoop& loop, Index steps) {
+    x += steps * loop.x;
+    y += steps * loop.y;
+    twin += steps * loop.twin;
+  }
+};
+
+// Lists the vectors of a block, `width` windows each. The last one of a line steps back, so as to
+// end with the line.
+class Places {
+ public:
+  static constexpr int kCapacity = 16 * kBatch;
+
+  Places(const PoolBlock& block, Index width) : block_(block), width_(width) {
+    const Index taps = block.taps[0].count * block.taps[1].count * block.taps[2].count;
+    is_slow_ = taps > 256;
+    limit_ = taps > 65536 ? kBatch : kCapacity;
+  }
+
+  // Lists the next ones and returns their number. Repeats with no fresh lane fill the last batch.
+  [[gnu::noinline]] int refill() {
+    if (is_slow_) check_interrupt();
+    const PoolLoop lanes = block_.lanes;
+    const Index width = width_, last = greater(lanes.count - width, 0);
+    int count = 0;
+    while (count < limit_ && !done_) {
+      Place place = line_;
+      place.move(lanes, lane_);
+      Index lane = lane_;
+      for (const int limit = limit_; lane <= last && count < limit; lane += width) {
+        places_[count++] = place;
+        place.move(lanes, width);
+      }
+      if (lane < lanes.count && count < limit_) {
+        place.move(lanes, last - lane);
+        place.fresh = lane - last;
+        places_[count++] = place;
+        lane = lanes.count;
+      }
+      lane_ = lane;
+      if (lane >= lanes.count) next_line();
+    }
+    for (int i = count; i % kBatch != 0; ++i) {
+      places_[i] = places_[i - 1];
+      places_[i].fresh = width;
+    }
+    return count;
+  }
+
+  const Place& operator[](int i) const { return places_[i]; }
+
+  template <class Body>
+  CONVOPS_INLINE void for_each_batch(const Body& body) {
+    while (const int count = refill()) {
+      for (int i = 0; i < count; i += kBatch) body(places_ + i);
+    }
+  }
+
+ private:
+  void next_line() {
+    lane_ = 0;
+    for (int level = 0; level < PoolBlock::kOuterLoops; ++level) {
+      const PoolLoop& loop = block_.outer[level];
+      if (++position_[level] < loop.count) return line_.move(loop, 1);
+      line_.move(loop, 1 - loop.count);
+      position_[level] = 0;
+    }
+    done_ = true;
+  }
+
+  const PoolBlock& block_;
+  Index width_, lane_ = 0, position_[PoolBlock::kOuterLoops] = {};
+  int limit_;
+  bool is_slow_, done_ = false;
+  Place line_{}, places_[kCapacity];
+};
+
+// Calls `body(offset in x, offset in the twin)` for every tap.
+template <class Body>
+CONVOPS_INLINE void for_each_tap(const PoolLoop (&taps)[kMaxPoolAxes], const Body& body) {
+  for (Index i = 0; i < taps[0].count; ++i) {
+    for (Index j = 0; j < taps[1].count; ++j) {
+      Index x = i * taps[0].x + j * taps[1].x, twin = i * taps[0].twin + j * taps[1].twin;
+      Index left = taps[2].count;
+      do {
+        body(x, twin);
+        x += taps[2].x;
+        twin += taps[2].twin;
+      } while (--left > 0);
+    }
+  }
+}
+
+struct Maximum {
+  template <class V>
+  CONVOPS_INLINE static V start(V first_tap) {
+    return first_tap;
+  }
+  // The comparison lets a NaN in `b` through, and all ones are a NaN.
+  template <class V>
+  CONVOPS_INLINE V operator()(V a, V b) const {
+    using Bits = decltype(a < b);
+    return reinterpret_cast<V>(reinterpret_cast<Bits>(a > b ? a : b) | (a != a));
+  }
+  CONVOPS_INLINE static auto finish(auto result, auto /*divisor*/) { return result; }
+};
+
+struct Average {
+  template <class V>
+  CONVOPS_INLINE static V start(V /*first_tap*/) {
+    return V{};
+  }
+  CONVOPS_INLINE auto operator()(auto a, auto b) const { return a + b; }
+  CONVOPS_INLINE static auto finish(auto sum, auto divisor) { return sum / divisor; }
+};
+
+template <class T>
+[[gnu::noinline]] void store_apart(T* y, Windows<T> results, const PoolLoop& lanes) {
+  for (Index i = 0; i < lesser(lanes.count, kWidth<T>); ++i) y[i * lanes.y] = results[i];
+}
+
+template <class T, class Op>
+void fold(const PoolBlock& block, const T* x, T* y) {
+  const bool dense_results = block.lanes.y == 1 && block.lanes.count >= kWidth<T>;
+  const T divisor = static_cast<T>(block.divisor);
+  Places places(block, kWidth<T>);
+  with_reader<T>(block.lanes, [&](const auto reader) __attribute__((always_inline)) {
+    places.for_each_batch([&](const Place* batch) __attribute__((always_inline)) {
+      const T* windows[kBatch];
+      Windows<T> results[kBatch];
+      CONVOPS_UNROLL
+      for (int b = 0; b < kBatch; ++b) {
+        windows[b] = x + batch[b].x;
+        results[b] = Op::start(reader.load(windows[b]));
+      }
+      for_each_tap(block.taps, [&](Index tap, Index) __attribute__((always_inline)) {
+        CONVOPS_UNROLL
+        for (int b = 0; b < kBatch; ++b) {
+          results[b] = Op{}(results[b], reader.load(windows[b] + tap));
+        }
+      });
+      CONVOPS_UNROLL
+      for (int b = 0; b < kBatch; ++b) {
+        const Windows<T> result = reader.in_order(Op::finish(results[b], divisor));
+        dense_results ? store_as(y + batch[b].y, result)
+                      : store_apart(y + batch[b].y, result, block.lanes);
+      }
+    });
+  });
+}
+
+template <class T, class Op>
+void fold_along_taps(const PoolBlock& block, const T* x, T* y) {
+  using V = Windows<T>;
+  constexpr int n = kWidth<T>;
+  const Index length = block.taps[2].count, whole = (length - 1) / n * n;
+  // A row's last vector steps back; these are the lanes that it then reads a second time.
+  decltype(V{} < V{}) repeated;
+  for (int i = 0; i < n; ++i) repeated[i] = length - n + i < whole ? -1 : 0;
+  const PoolLoop rows[] = {{}, block.taps[0], block.taps[1]};
+  Places(block, 1).for_each_batch([&](const Place* batch) __attribute__((always_inline)) {
+    V results[kBatch];
+    CONVOPS_UNROLL
+    for (int b = 0; b < kBatch; ++b) results[b] = Op::start(load_as<V>(x + batch[b].x));
+    for_each_tap(rows, [&](Index row, Index) __attribute__((always_inline)) {
+      for (Index i = 0; i < whole; i += n) {
+        CONVOPS_UNROLL
+        for (int b = 0; b < kBatch; ++b) {
+          results[b] = Op{}(results[b], load_as<V>(x + batch[b].x + row + i));
+        }
+      }
+      CONVOPS_UNROLL
+      for (int b = 0; b < kBatch; ++b) {
+        const V last = load_as<V>(x + batch[b].x + row + length - n);
+        results[b] = repeated ? results[b] : Op{}(results[b], last);
+      }
+    });
+    CONVOPS_UNROLL
+    for (int b = 0; b < kBatch; ++b) {
+      y[batch[b].y] = Op::finish(reduce(results[b], Op{}), static_cast<T>(block.divisor));
+    }
+  });
+}
+
+// Calls `body(offset in y, offset in the twin of the first maximum)` once for each window.
+template <class T, class Body>
+CONVOPS_INLINE void for_each_maximum(const PoolBlock& block, const T* x, const Body& body) {
+  const PoolLoop lanes = block.lanes;
+  const Index used = lesser(lanes.count, kWidth<T>);
+  Places places(block, kWidth<T>);
+  with_reader<T>(lanes, [&](const auto reader) __attribute__((always_inline)) {
+    using Offsets = decltype(Windows<T>{} < Windows<T>{});
+    using Offset = std::remove_cvref_t<decltype(Offsets{}[0])>;
+    places.for_each_batch([&](const Place* batch) __attribute__((always_inline)) {
+      Windows<T> best[kBatch];
+      Offsets where[kBatch] = {};
+      CONVOPS_UNROLL
+      for (int b = 0; b < kBatch; ++b) best[b] = reader.load(x + batch[b].x);
+      for_each_tap(block.taps, [&](Index tap, Index twin_tap) __attribute__((always_inline)) {
+        const Offsets here = Offsets{} + static_cast<Offset>(twin_tap);
+        CONVOPS_UNROLL
+        for (int b = 0; b < kBatch; ++b) {
+          const Windows<T> value = reader.load(x + batch[b].x + tap);
+          const Offsets stays = (value <= best[b]) | (best[b] != best[b]);
+          where[b] = stays ? where[b] : here;
+          best[b] = Maximum{}(best[b], value);
+        }
+      });
+      Offset found[kBatch][kWidth<T>];
+      CONVOPS_UNROLL
+      for (int b = 0; b < kBatch; ++b) store_as(found[b], reader.in_order(where[b]));
+      for (int b = 0; b < kBatch; ++b) {
+        for (Index i = batch[b].fresh; i < used; ++i) {
+          body(batch[b].y + i * lanes.y, batch[b].twin + i * lanes.twin + found[b][i]);
+        }
+      }
+    });
+  });
+}
+
+template <class T>
+void select_at_max(const PoolBlock& block, const T* x, const T* twin, T* y) {
+  for_each_maximum(block, x, [=](Index window, Index tap) { y[window] = twin[tap]; });
+}
+
+template <class T>
+void add_at_max(const PoolBlock& block, const T* x, const T* gy, T* twin) {
+  for_each_maximum(block, x, [=](Index window, Index tap) { twin[tap] += gy[window]; });
+}
+
+// Takes one tap of many windows at a time: a load that straddles two recent stores has to wait.
+template <class T>
+void spread(const PoolBlock& block, const T* gy, T* gx) {
+  using V = Windows<T>;
+  const PoolLoop lanes = block.lanes;
+  const Index used = lesser(lanes.count, kWidth<T>);
+  const T divisor = static_cast<T>(block.divisor);
+  V lane_numbers;
+  for (int i = 0; i < kWidth<T>; ++i) lane_numbers[i] = static_cast<T>(i);
+  Places places(block, kWidth<T>);
+  with_reader<T>(lanes, [&](const auto reader) __attribute__((always_inline)) {
+    V shares[Places::kCapacity];
+    while (const int count = places.refill()) {
+      for (int i = 0; i < count; ++i) {
+        const T* source = gy + places[i].y;
+        const V gradient = lanes.y == 1 && used == kWidth<T>
+                               ? load_as<V>(source)
+                               : load_by_lane<V>(source, used, lanes.y);
+        shares[i] = lane_numbers < static_cast<T>(places[i].fresh) ? V{} : gradient / divisor;
+      }
+      for_each_tap(block.taps, [&](Index tap, Index) __attribute__((always_inline)) {
+        for (int i = 0; i < count; ++i) reader.add(gx + places[i].x + tap, shares[i]);
+      });
+    }
+  });
+}
+
+template <class T>
+void spread_along_taps(const PoolBlock& block, const T* gy, T* gx) {
+  const Index length = block.taps[2].count;
+  const PoolLoop rows[] = {{}, block.taps[0], block.taps[1]};
+  Places places(block, 1);
+  while (const int count = places.refill()) {
+    for (int window = 0; window < count; ++window) {
+      const T share = gy[places[window].y] / static_cast<T>(block.divisor);
+      for_each_tap(rows, [&](Index row, Index) {
+        T* taps = gx + places[window].x + row;
+        Index i = 0;
+        for (; i + kLanes<T> <= length; i += kLanes<T>) store(taps + i, load(taps + i) + share);
+        for (; i < length; ++i) taps[i] += share;
+      });
+    }
+  }
+}
+
+int integer_lanes(DType dtype) {
+  return static_cast<int>(lesser(kVectorBytes / item_size(dtype), kWidth<char>));
+}
+
+void integer_max(const PoolBlock& block, DType dtype, const void* x, void* y) {
+  const auto run = [&]<class T>(T) {
+    fold<T, Maximum>(block, static_cast<const T*>(x), static_cast<T*>(y));
+  };
+  if (dtype == DType::i8) return run(std::int8_t{});
+  if (dtype == DType::i16) return run(std::int16_t{});
+  if (dtype == DType::i32) return run(std::int32_t{});
+  if (dtype == DType::i64) return run(std::int64_t{});
+  if (dtype == DType::u8) return run(std::uint8_t{});
+  if (dtype == DType::u16) return run(std::uint16_t{});
+  if (dtype == DType::u32) return run(std::uint32_t{});
+  return run(std::uint64_t{});
+}
+
+}  // namespace
+
+template <class T>
+static constexpr PoolKernels<T> make_table(Tag<PoolKernels<T>>) {
+  return {kWidth<T>,
+          fold<T, Maximum>,
+          fold<T, Average>,
+          fold_along_taps<T, Maximum>,
+          fold_along_taps<T, Average>,
+          select_at_max<T>,
+          add_at_max<T>,
+          spread<T>,
+          spread_along_taps<T>};
+}
+
+static constexpr IntegerPoolKernels make_table(Tag<IntegerPoolKernels>) {
+  return {integer_lanes, integer_max};
+}
+
+template const PoolKernels<float>& table();
+template const PoolKernels<double>& table();
+template const IntegerPoolKernels& table();
+
+}  // namespace convops::CONVOPS_ISA

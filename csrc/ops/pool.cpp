@@ -1,0 +1,189 @@
+#include "ops/pool.h"
+
+#include "core/isa.h"
+#include "core/scratch.h"
+#include "core/threads.h"
+#include "ops/elementwise.h"
+#include "ops/pool_blocks.h"
+
+namespace convops::cpu {
+namespace {
+
+// A tile's part of an operand in the arithmetic type: where it lies, or else in scratch.
+template <class T>
+class Staged {
+ public:
+  explicit Staged(const Array& part, bool always_copy = false)
+      : part_(part),
+        is_copy_(always_copy || part.dtype != kArithmeticType<T>),
+        memory_(is_copy_ ? part.size() + 1 : 0),  // `spread` may touch one more
+        view_(is_copy_ ? AxisOrder(part).dense(part, memory_.data(), kArithmeticType<T>) : part) {}
+
+  const Array& view() const { return view_; }
+  T* at(Index offset) const { return static_cast<T*>(view_.data) + offset; }
+
+  void read() const {
+    if (is_copy_) apply_epilogue(kArithmeticType<T>, part_, view_, {});
+  }
+  void write() const {
+    if (is_copy_) apply_epilogue(kArithmeticType<T>, view_, part_, {});
+  }
+
+ private:
+  Array part_;
+  bool is_copy_;
+  Scratch<T> memory_;
+  Array view_;
+};
+
+template <class Body>
+void for_each_output_tile(const PoolGeometry& geometry, const Body& body) {
+  const Tiles tiles = geometry.output_tiles();
+  parallel_for(tiles.count(), geometry.cycles(),
+               [&](Index task) { body(geometry.tile_of_windows(tiles[task])); });
+}
+
+template <class T>
+using Fold = void (*)(const PoolBlock&, const T*, T*);
+
+template <class T>
+void fold_windows(const PoolGeometry& geometry, const Array& x, const Array& y,
+                  Fold<T> along_windows, Fold<T> along_taps) {
+  const int lanes = kernels<PoolKernels<T>>().lanes;
+  for_each_output_tile(geometry, [&](const PoolTile& tile) {
+    const Staged<T> input(tile.inputs.of(x)), output(tile.windows.of(y));
+    input.read();
+    geometry.for_each_block(tile, input.view(), output.view(), {}, lanes, [&](const auto& placed) {
+      const auto fold = prefers_lanes_along_taps(placed.block, lanes) ? along_taps : along_windows;
+      fold(placed.block, input.at(placed.x), output.at(placed.y));
+    });
+    output.write();
+  });
+}
+
+void max_of_integers(const PoolGeometry& geometry, const Array& x, const Array& y) {
+  const auto& pool = kernels<IntegerPoolKernels>();
+  for_each_output_tile(geometry, [&](const PoolTile& tile) {
+    const Array input = tile.inputs.of(x), output = tile.windows.of(y);
+    geometry.for_each_block(tile, input, output, {}, pool.lanes(x.dtype), [&](const auto& placed) {
+      pool.max(placed.block, x.dtype, input.at(placed.x), output.at(placed.y));
+    });
+  });
+}
+
+// Each task owns a box of gx. It adds up, in scratch, every window that reaches the box, and keeps
+// the box alone: no two tasks write one element, and each element is rounded once.
+template <class T, class AddWindows>
+void gather_gradient(const PoolGeometry& geometry, const Array& gy, const Array& gx,
+                     bool accumulate, const AddWindows& add_windows) {
+  Epilogue epilogue;
+  epilogue.accumulate = accumulate;
+  const Tiles tiles = geometry.input_tiles();
+  parallel_for(tiles.count(), 2 * geometry.cycles(), [&](Index task) {
+    const Box own = tiles[task];
+    const PoolTile tile = geometry.tile_over_inputs(own);
+    const Staged<T> gradient(tile.windows.of(gy)), sums(tile.inputs.of(gx), true);
+    std::fill_n(sums.at(0), sums.view().size() + 1, T{0});
+    if (gradient.view().size() > 0) {
+      gradient.read();
+      add_windows(tile, gradient, sums);
+    }
+    Box kept = own;
+    for (int axis = 0; axis < gx.rank; ++axis) kept.begin[axis] -= tile.inputs.begin[axis];
+    apply_epilogue(kArithmeticType<T>, kept.of(sums.view()), own.of(gx), epilogue);
+  });
+}
+
+// A float sum of very many terms would drift.
+DType arithmetic_for_sums(const PoolProblem& problem, double terms) {
+  return terms > 4096 ? DType::f64 : problem.arithmetic;
+}
+
+// The kernels keep a tap's offset in a lane as wide as the arithmetic.
+DType arithmetic_for_offsets(const PoolProblem& problem, const Array& x) {
+  return x.size() > INT32_MAX ? DType::f64 : problem.arithmetic;
+}
+
+}  // namespace
+
+void max_pool(const PoolProblem& problem, const Array& x, const Array& y) {
+  if (y.size() == 0) return;
+  const PoolGeometry geometry(problem, x, y);
+  if (x.dtype >= DType::i8) return max_of_integers(geometry, x, y);
+  with_arithmetic(problem.arithmetic, [&]<class T>(T) {
+    const auto& pool = kernels<PoolKernels<T>>();
+    fold_windows<T>(geometry, x, y, pool.max, pool.max_along_taps);
+  });
+}
+
+void avg_pool(const PoolProblem& problem, const Array& x, const Array& y) {
+  if (y.size() == 0) return;
+  const PoolGeometry geometry(problem, x, y);
+  with_arithmetic(arithmetic_for_sums(problem, geometry.taps()), [&]<class T>(T) {
+    const auto& pool = kernels<PoolKernels<T>>();
+    fold_windows<T>(geometry, x, y, pool.average, pool.average_along_taps);
+  });
+}
+
+void max_pool_select(const PoolProblem& problem, const Array& values, const Array& x,
+                     const Array& y) {
+  if (y.size() == 0) return;
+  const PoolGeometry geometry(problem, x, y);
+  with_arithmetic(arithmetic_for_offsets(problem, x), [&]<class T>(T) {
+    const auto& pool = kernels<PoolKernels<T>>();
+    for_each_output_tile(geometry, [&](const PoolTile& tile) {
+      const Staged<T> input(tile.inputs.of(x)), twin(tile.inputs.of(values), true);
+      const Staged<T> output(tile.windows.of(y));
+      input.read();
+      twin.read();
+      const auto select = [&](const PlacedBlock& placed) {
+        pool.select_at_max(placed.block, input.at(placed.x), twin.at(placed.twin),
+                           output.at(placed.y));
+      };
+      geometry.for_each_block(tile, input.view(), output.view(), twin.view(), pool.lanes, select);
+      output.write();
+    });
+  });
+}
+
+void max_pool_backward(const PoolProblem& problem, const Array& gy, const Array& x, const Array& gx,
+                       bool accumulate) {
+  if (gx.size() == 0) return;
+  const PoolGeometry geometry(problem, x, gy);
+  with_arithmetic(arithmetic_for_offsets(problem, x), [&]<class T>(T) {
+    const auto& pool = kernels<PoolKernels<T>>();
+    const auto add_windows = [&](const PoolTile& tile, const auto& gradient, const auto& sums) {
+      const Staged<T> input(tile.inputs.of(x));
+      input.read();
+      const auto add = [&](const PlacedBlock& placed) {
+        pool.add_at_max(placed.block, input.at(placed.x), gradient.at(placed.y),
+                        sums.at(placed.twin));
+      };
+      geometry.for_each_block(tile, input.view(), gradient.view(), sums.view(), pool.lanes, add);
+    };
+    gather_gradient<T>(geometry, gy, gx, accumulate, add_windows);
+  });
+}
+
+void avg_pool_backward(const PoolProblem& problem, const Array& gy, const Array& gx,
+                       bool accumulate) {
+  if (gx.size() == 0) return;
+  const PoolGeometry geometry(problem, gx, gy);
+  const double overlap =
+      geometry.taps() * static_cast<double>(gy.size()) / static_cast<double>(gx.size());
+  with_arithmetic(arithmetic_for_sums(problem, overlap), [&]<class T>(T) {
+    const auto& pool = kernels<PoolKernels<T>>();
+    const auto add_windows = [&](const PoolTile& tile, const auto& gradient, const auto& sums) {
+      const auto add = [&](const PlacedBlock& placed) {
+        const auto spread = prefers_lanes_along_taps(placed.block, pool.lanes)
+                                ? pool.spread_along_taps
+                                : pool.spread;
+        spread(placed.block, gradient.at(placed.y), sums.at(placed.x));
+      };
+      geometry.for_each_block(tile, sums.view(), gradient.view(), {}, pool.lanes, add);
+    };
+    gather_gradient<T>(geometry, gy, gx, accumulate, add_windows);
+  });
+}
+
+}  // namespace convops::cpu
