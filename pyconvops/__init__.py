@@ -2,6 +2,7 @@
 
 from . import _runtime
 from ._conv import conv, conv_backward, conv_backward_input, conv_backward_weight, conv_output_shape
+from ._ctc import ctc_loss, ctc_loss_and_grad, ctc_loss_backward
 from ._deconv import (
     deconv,
     deconv_backward,
@@ -12,27 +13,47 @@ from ._deconv import (
 from ._errors import ShapeError
 from ._layers import Gradients
 from ._linear import linear, linear_backward
+from ._log_weights import LogWeights, pack_log_weights
+from ._pool import avg_pool, avg_pool_backward, max_pool, max_pool_backward
+from ._quantize import log_quantize, log_quantize_backward
+from ._quantized_linear import quantized_linear, quantized_linear_backward
+from ._rearrange import depth2space, space2depth
 from ._runtime import config, get_num_threads, set_num_threads
 from ._version import __version__ as __version__
 
 __all__ = [
     "Gradients",
+    "LogWeights",
     "ShapeError",
+    "avg_pool",
+    "avg_pool_backward",
     "config",
     "conv",
     "conv_backward",
     "conv_backward_input",
     "conv_backward_weight",
     "conv_output_shape",
+    "ctc_loss",
+    "ctc_loss_and_grad",
+    "ctc_loss_backward",
     "deconv",
     "deconv_backward",
     "deconv_backward_input",
     "deconv_backward_weight",
     "deconv_output_shape",
+    "depth2space",
     "get_num_threads",
     "linear",
     "linear_backward",
+    "log_quantize",
+    "log_quantize_backward",
+    "max_pool",
+    "max_pool_backward",
+    "pack_log_weights",
+    "quantized_linear",
+    "quantized_linear_backward",
     "set_num_threads",
+    "space2depth",
 ]
 
 _runtime.start()

@@ -90,6 +90,10 @@ def is_cupy(value: Any) -> bool:
     return _is_instance(value, "cupy", "ndarray")
 
 
+def is_cupy_device(value: Any) -> bool:
+    return _is_instance(value, "cupy.cuda", "Device")
+
+
 def is_dask(value: Any) -> bool:
     return _is_instance(value, "dask.array", "Array")
 

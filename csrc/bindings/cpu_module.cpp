@@ -2,6 +2,7 @@
 #include "bindings/numpy_array.h"
 
 #include "bindings/casters.h"
+#include "bindings/op_casters.h"
 
 #include <pybind11/stl.h>
 
@@ -10,7 +11,12 @@
 #include "core/float_mode.h"
 #include "core/isa.h"
 #include "core/threads.h"
+#include "ops/ctc.h"
 #include "ops/elementwise.h"
+#include "ops/packed.h"
+#include "ops/pool.h"
+#include "ops/quantize.h"
+#include "ops/rearrange.h"
 
 namespace py = pybind11;
 
@@ -77,6 +83,20 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("apply_epilogue", cpu::apply_epilogue, kernel);
   m.def("activation_backward", cpu::activation_backward, kernel);
   m.def("bias_backward", cpu::bias_backward, kernel);
+  m.def("log_quantize", cpu::log_quantize, kernel);
+  m.def("mask_saturated", cpu::mask_saturated, kernel);
+  m.def("largest_magnitude", cpu::largest_magnitude, kernel);
+  m.def("pack_weights", cpu::pack_weights, kernel);
+  m.def("unpack_weights", cpu::unpack_weights, kernel);
+  m.def("packed_linear", cpu::packed_linear, kernel);
+  m.def("space2depth", cpu::space2depth, kernel);
+  m.def("depth2space", cpu::depth2space, kernel);
+  m.def("max_pool", cpu::max_pool, kernel);
+  m.def("max_pool_select", cpu::max_pool_select, kernel);
+  m.def("max_pool_backward", cpu::max_pool_backward, kernel);
+  m.def("avg_pool", cpu::avg_pool, kernel);
+  m.def("avg_pool_backward", cpu::avg_pool_backward, kernel);
+  m.def("ctc", cpu::ctc, kernel);
 }
 
 }  // namespace convops::bindings
