@@ -7,8 +7,8 @@
 #include <pybind11/stl.h>
 
 #include "bindings/call_path.h"
+#include "bindings/kernel_call.h"
 #include "conv/conv.h"
-#include "core/float_mode.h"
 #include "core/isa.h"
 #include "core/threads.h"
 #include "ops/ctc.h"
@@ -28,19 +28,6 @@ PYBIND11_EXPORT void pyconvops_set_num_threads(int count) { convops::set_num_thr
 
 namespace convops::bindings {
 namespace {
-
-// Runs Python's signal handlers, if this is the main thread.
-void poll_signals() {
-  const py::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-}
-
-// Surrounds every driver call.
-struct KernelCall {
-  py::gil_scoped_release no_gil;
-  InterruptScope interrupts{poll_signals};
-  DefaultFloatMode float_mode;
-};
 
 void bind_runtime(py::module_& m) {
   m.attr("MAX_THREADS") = kMaxThreads;
