@@ -1,8 +1,7 @@
-"""What the tests and the docstrings' examples share."""
+"""Options and settings for every test."""
 
 import inspect
 
-import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -48,8 +47,3 @@ def _on_cupy(request):
                 if inspect.isfunction(function := getattr(co, name)):
                     patch.setattr(co, name, through_cupy(function))
         yield
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _doctest_names(doctest_namespace):
-    doctest_namespace.update(np=np, co=co)

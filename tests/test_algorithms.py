@@ -1,0 +1,170 @@
+"""The promises about numbers, under each CPU algorithm that applies to a layer."""
+
+import functools
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from layer_reference import Layer, relative_error
+from layer_strategies import FLOATS, LAYOUTS
+from numpy.testing import assert_array_equal
+
+import pyconvops as co
+from pyconvops import _cpu
+from pyconvops._conv_plans import plan_conv
+
+SAME = {"padding": "same"}
+LAYERS = {
+    "3x3": Layer("conv", (2, 48, 19, 22), (40, 48, 3, 3), SAME),
+    "3x3x3": Layer("conv", (1, 16, 9, 10, 11), (16, 16, 3, 3, 3), SAME),
+    "5x5": Layer("conv", (1, 16, 20, 21), (24, 16, 5, 5), SAME),
+    "1x1": Layer("conv", (2, 70, 13, 13), (50, 70, 1, 1)),
+    "1-D": Layer("conv", (2, 32, 300), (32, 32, 3), SAME),
+    "dilated": Layer("conv", (1, 32, 21, 20), (32, 32, 3, 3), {"dilation": 2, **SAME}),
+    "stem": Layer("conv", (2, 3, 45, 45), (32, 3, 7, 7), {"stride": 2, **SAME}),
+    "reflected": Layer(
+        "conv", (1, 16, 18, 18), (16, 16, 3, 3), {"padding_mode": "reflect", **SAME}
+    ),
+    "grouped": Layer("conv", (2, 32, 20, 20), (32, 4, 3, 3), {"groups": 8, **SAME}),
+    "depthwise": Layer("conv", (2, 40, 30, 30), (40, 1, 3, 3), {"groups": 40, **SAME}),
+    "filter": Layer("conv", (1, 1, 90, 100), (1, 1, 15, 15), SAME),
+    "taps": Layer("conv", (1, 1, 6000), (1, 1, 201), SAME),
+}
+PASSES = ("forward", "backward_input", "backward_weight")
+ERROR_BOUNDS = {"direct": {4: 1e-5, 8: 1e-13}, "auto": {4: 5e-5, 8: 1e-12}}
+
+each_case = pytest.mark.parametrize(
+    ("name", "order"), [(n, o) for n in LAYERS for o in ("c", "channels_last")]
+)
+
+
+@contextmanager
+def forced(algorithm):
+    _cpu.force_conv_algorithm(algorithm)
+    try:
+        yield
+    finally:
+        _cpu.force_conv_algorithm("")
+
+
+def candidates(layer, which, x, w, gy, option):
+    """The names of the CPU algorithms that may run this pass."""
+    defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "cover_all": False}
+    geometry = tuple((defaults | {"padding_mode": "zeros"} | layer.options).values())
+    plan = plan_conv((x.dtype, w.dtype), option, x.shape, w.shape, geometry)
+    found = _cpu.conv_candidates(plan.problem, PASSES.index(which), x, w, gy)
+    return [name for name, _ in found] or [""]
+
+
+def run(layer, which, x, w, gy, option="auto"):
+    if which == "forward":
+        return layer.run(x, w, algorithm=option)
+    operand, shape = (w, x.shape) if which == "backward_input" else (x, w.shape)
+    return layer.call("_" + which, gy, operand, shape, algorithm=option)
+
+
+def each_algorithm(layer, arrays, option="auto"):
+    """For each pass and algorithm: its name, the pass's number, and a function that runs it."""
+    for number, which in enumerate(PASSES):
+        for algorithm in candidates(layer, which, *arrays, option):
+
+            def call(*operands, which=which, algorithm=algorithm):
+                with forced(algorithm):
+                    return run(layer, which, *(operands or arrays), option)
+
+            yield f"{which} by {algorithm}", number, call
+
+
+@functools.cache
+def normal_case(name):
+    """x, w and gy in float32, and the exact result of each pass."""
+    layer, rng = LAYERS[name], np.random.default_rng(0)
+    x, w, _, gy = (rng.standard_normal(shape, np.float32) for shape in layer.shapes())
+    return (x, w, gy), (layer.forward(x, w), *layer.backward(gy, x, w)[:2])
+
+
+def operands(name, order, dtype=np.float32):
+    x, w, gy = (array.astype(dtype) for array in normal_case(name)[0])
+    return LAYOUTS[order](x), w, LAYOUTS[order](gy)
+
+
+@pytest.mark.any_device
+@each_case
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+def test_error_bounds(name, order, dtype):
+    for option, bounds in ERROR_BOUNDS.items():
+        for label, number, call in each_algorithm(
+            LAYERS[name], operands(name, order, dtype), option
+        ):
+            assert relative_error(call(), normal_case(name)[1][number]) < bounds[dtype.itemsize], (
+                label
+            )
+
+
+@each_case
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+def test_sixteen_bits_are_the_float32_result_rounded_once(name, order, dtype):
+    arrays = operands(name, order, dtype)
+    wide = [array.astype(np.float32) for array in arrays]
+    half_step = 2.0**-11 if dtype == np.float16 else 2.0**-8
+    exact = [run(LAYERS[name], which, *wide, "direct") for which in PASSES]
+    for label, number, call in each_algorithm(LAYERS[name], arrays):
+        error = np.abs(call().astype(np.float32) - exact[number]) - half_step * np.abs(
+            exact[number]
+        )
+        assert error.max() < 5e-5 * np.abs(exact[number]).max(), label
+
+
+@each_case
+def test_nan_and_infinity_stay_in_their_windows(name, order):
+    layer, (x, w, gy) = LAYERS[name], operands(name, order)
+    for array in x, gy:
+        for value, place in (np.nan, 0.35), (np.inf, 0.5), (-np.inf, 0.55):
+            array[(0, *(int(n * place) for n in array.shape[1:]))] = value
+    clean_gy = operands(name, order)[2]
+    with np.errstate(invalid="ignore"):
+        exact = (
+            layer.forward(x, w),
+            *layer.backward(gy, x, w)[:1],
+            layer.backward(clean_gy, x, w)[1],
+        )
+    for label, number, call in each_algorithm(layer, (x, w, gy)):
+        result, finite = call(x, w, clean_gy if number == 2 else gy), np.isfinite(exact[number])
+        assert_array_equal(result[~finite], exact[number][~finite], label)
+        if finite.any():
+            assert relative_error(result[finite], exact[number][finite]) < 5e-5, label
+
+
+@each_case
+def test_the_same_bits_on_any_number_of_threads(name, order):
+    before = co.get_num_threads()
+    try:
+        for label, _, call in each_algorithm(LAYERS[name], operands(name, order)):
+            results = set()
+            for threads in 1, 2, 5:
+                co.set_num_threads(threads)
+                results.add(call().tobytes())
+            assert len(results) == 1, label
+    finally:
+        co.set_num_threads(before)
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("order", ["c", "channels_last"])
+def test_direct_keeps_a_huge_value_from_its_neighbours(order):
+    x, w = np.ones((1, 32, 16, 16), np.float32), np.ones((32, 32, 3, 3), np.float32)
+    x[0, 0, 8, 8] = 1e30
+    y = co.conv(LAYOUTS[order](x), w, algorithm="direct")
+    assert (y != 288).sum() == 32 * 9
+
+
+@pytest.mark.any_device
+def test_a_long_reduction_stays_within_the_bound():
+    rng = np.random.default_rng(0)
+    x, gy = rng.standard_normal((2, 4, 4, 250_000), np.float32)
+    gradients = co.conv_backward(
+        gy, x, np.ones((4, 4, 1), np.float32), wrt=("w", "b"), algorithm="direct"
+    )
+    exact = (gy.astype(float) @ x.astype(float).swapaxes(1, 2)).sum(0)
+    assert relative_error(gradients.w[..., 0], exact) < 1e-5
+    assert relative_error(gradients.b, gy.sum((0, 2), float)) < 1e-5

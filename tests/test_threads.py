@@ -1,0 +1,128 @@
+"""Calls beside other threads, forks, signals and floating-point modes."""
+
+import ctypes
+import ctypes.util
+import platform
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from fresh_python import run_code
+
+import pyconvops as co
+
+# Each takes many seconds, on little memory.
+LONG_CALLS = {
+    "conv": "conv(ones(1, 256, 256, 256), ones(32, 256, 63, 63), algorithm='direct')",
+    "deconv": "deconv(ones(1, 256, 200, 200), ones(256, 32, 63, 63), algorithm='direct')",
+    "weight": "conv_backward_weight(ones(10**7, 64, 98), ones(10**7, 64, 100), (64, 64, 3))",
+    "bias": "conv_backward(ones(10**6, 1, 10**6), ones(10**6, 1, 10**6), ones(1, 1, 1), wrt='b')",
+    "linear": "linear_backward(ones(10**10, 64), ones(10**10, 64), ones(64, 64), wrt='w')",
+}
+
+
+def test_many_threads_may_call_at_once():
+    rng = np.random.default_rng(0)
+    w = rng.standard_normal((16, 16, 3, 3), np.float32)
+    inputs = [rng.standard_normal((2, 16, n, n), np.float32) for n in range(8, 32)]
+
+    def step(x):
+        y = co.conv(x, w)
+        return [array.tobytes() for array in (y, *co.conv_backward(y, x, w))]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(step, inputs * 3)) == list(map(step, inputs)) * 3
+
+
+def test_a_forked_child_gets_the_same_bits():
+    code = """
+        import os, signal, threading
+        co.set_num_threads(3)
+        x = np.random.default_rng(0).standard_normal((4, 16, 32, 32), np.float32)
+        step = lambda: co.conv(x, x[:, :, :3, :3]).tobytes()
+        expected, done = step(), threading.Event()
+
+        def keep_the_pool_busy():
+            while not done.is_set():
+                step()
+
+        def child_status():
+            if (pid := os.fork()) == 0:
+                signal.alarm(60)
+                os._exit(step() != expected)
+            return os.waitpid(pid, 0)[1]
+
+        statuses = [child_status()]
+        threading.Thread(target=keep_the_pool_busy).start()
+        statuses += [child_status() for _ in range(5)]
+        done.set()
+        print(statuses)
+    """
+    assert run_code(code) == str([0] * 6)
+
+
+@pytest.mark.parametrize("name", LONG_CALLS)
+def test_ctrl_c_ends_a_long_call(name):
+    """The signal comes from a Python thread, which runs only if the call has released the GIL."""
+    code = f"""
+        import os, signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        co.set_num_threads(2)
+        ones = lambda *shape: np.broadcast_to(np.float32(1), shape)
+
+        def interrupt():
+            global sent
+            sent = time.process_time()
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Timer(0.2, interrupt).start()
+        try:
+            co.{LONG_CALLS[name]}
+        except KeyboardInterrupt:
+            # CPU time, which a busy machine does not stretch: under a second on each thread.
+            print(time.process_time() - sent < 2, co.linear(ones(300, 300), ones(300, 300)).min())
+    """
+    assert run_code(code, timeout=60) == "True 300.0"
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or platform.libc_ver()[0] != "glibc",
+    reason="knows glibc's fenv_t on x86-64",
+)
+def test_kernels_run_in_the_default_float_mode_and_restore_the_callers():
+    libm, state = ctypes.CDLL(ctypes.util.find_library("m")), (ctypes.c_uint32 * 8)()
+    flush_and_round_up = 0x8040 | 0x4000
+
+    def swap_mxcsr(value):
+        libm.fegetenv(state)
+        old, state[7] = state[7], value
+        libm.fesetenv(state)
+        return old
+
+    x = np.random.default_rng(0).standard_normal((4, 8, 32, 32), np.float32)
+    x[0], w = 1e-41, x[1:, :, :3, :3].copy()
+    expected = co.conv(x, w, algorithm="direct")
+    assert 0 < np.abs(expected[0]).max() < np.finfo(np.float32).tiny
+    default = swap_mxcsr(0x1F80 | flush_and_round_up)
+    try:
+        y = co.conv(x, w, algorithm="direct")
+    finally:
+        after = swap_mxcsr(default)
+    assert after & ~0x3F == 0x1F80 | flush_and_round_up
+    assert y.tobytes() == expected.tobytes()
+
+
+def test_the_interpreter_may_exit_while_a_daemon_thread_calls():
+    code = """
+        import threading, time
+        x = np.ones((2, 8, 32, 32), np.float32)
+
+        def work():
+            while True:
+                co.conv(x, x[:, :, :3, :3])
+
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+        print("done")
+    """
+    assert run_code(code) == "done"
