@@ -36,6 +36,11 @@ struct PoolProblem {
     return {first, stop - first};
   }
 
+  // A float sum of very many terms would drift.
+  constexpr DType arithmetic_for_sums(double terms) const {
+    return terms > 4096 ? DType::f64 : arithmetic;
+  }
+
   // This axis's factor in the divisor of an average.
   constexpr Index counted_taps(int axis, Index output, Index length) const {
     return count_padding ? taps_within(axis, output, -before[axis], length + after[axis]).count

@@ -94,11 +94,6 @@ void gather_gradient(const PoolGeometry& geometry, const Array& gy, const Array&
   });
 }
 
-// A float sum of very many terms would drift.
-DType arithmetic_for_sums(const PoolProblem& problem, double terms) {
-  return terms > 4096 ? DType::f64 : problem.arithmetic;
-}
-
 // The kernels keep a tap's offset in a lane as wide as the arithmetic.
 DType arithmetic_for_offsets(const PoolProblem& problem, const Array& x) {
   return x.size() > INT32_MAX ? DType::f64 : problem.arithmetic;
@@ -119,7 +114,7 @@ void max_pool(const PoolProblem& problem, const Array& x, const Array& y) {
 void avg_pool(const PoolProblem& problem, const Array& x, const Array& y) {
   if (y.size() == 0) return;
   const PoolGeometry geometry(problem, x, y);
-  with_arithmetic(arithmetic_for_sums(problem, geometry.taps()), [&]<class T>(T) {
+  with_arithmetic(problem.arithmetic_for_sums(geometry.taps()), [&]<class T>(T) {
     const auto& pool = kernels<PoolKernels<T>>();
     fold_windows<T>(geometry, x, y, pool.average, pool.average_along_taps);
   });
@@ -171,7 +166,7 @@ void avg_pool_backward(const PoolProblem& problem, const Array& gy, const Array&
   const PoolGeometry geometry(problem, gx, gy);
   const double overlap =
       geometry.taps() * static_cast<double>(gy.size()) / static_cast<double>(gx.size());
-  with_arithmetic(arithmetic_for_sums(problem, overlap), [&]<class T>(T) {
+  with_arithmetic(problem.arithmetic_for_sums(overlap), [&]<class T>(T) {
     const auto& pool = kernels<PoolKernels<T>>();
     const auto add_windows = [&](const PoolTile& tile, const auto& gradient, const auto& sums) {
       const auto add = [&](const PlacedBlock& placed) {

@@ -2,8 +2,14 @@
 #include "bindings/cupy.h"
 
 #include "bindings/casters.h"
+#include "bindings/op_casters.h"
 
+#include "ops/ctc.h"
+#include "ops/packed.h"
 #include "ops/passes.h"
+#include "ops/pool.h"
+#include "ops/quantize.h"
+#include "ops/rearrange.h"
 
 namespace py = pybind11;
 
@@ -27,6 +33,20 @@ PYBIND11_MODULE(_cuda, m) {
   bind(m, "apply_epilogue", cuda::apply_epilogue);
   bind(m, "activation_backward", cuda::activation_backward);
   bind(m, "bias_backward", cuda::bias_backward);
+  bind(m, "log_quantize", cuda::log_quantize);
+  bind(m, "mask_saturated", cuda::mask_saturated);
+  bind(m, "largest_magnitude", cuda::largest_magnitude);
+  bind(m, "pack_weights", cuda::pack_weights);
+  bind(m, "unpack_weights", cuda::unpack_weights);
+  bind(m, "packed_linear", cuda::packed_linear);
+  bind(m, "space2depth", cuda::space2depth);
+  bind(m, "depth2space", cuda::depth2space);
+  bind(m, "max_pool", cuda::max_pool);
+  bind(m, "max_pool_select", cuda::max_pool_select);
+  bind(m, "max_pool_backward", cuda::max_pool_backward);
+  bind(m, "avg_pool", cuda::avg_pool);
+  bind(m, "avg_pool_backward", cuda::avg_pool_backward);
+  bind(m, "ctc", cuda::ctc);
 }
 
 }  // namespace convops::bindings
