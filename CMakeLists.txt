@@ -59,7 +59,8 @@ if(CONVOPS_PYTHON)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m pybind11 --cmakedir
     OUTPUT_VARIABLE pybind11_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(pybind11 CONFIG REQUIRED)
-  pybind11_add_module(_cpu csrc/bindings/cpu_module.cpp)
+  pybind11_add_module(_cpu
+    csrc/bindings/cpu_module.cpp csrc/bindings/client_types.cpp csrc/bindings/cython_api.cpp)
   target_link_libraries(_cpu PRIVATE convops)
   target_compile_options(_cpu PRIVATE $<$<CONFIG:Release>:-O2>)
   set_target_properties(_cpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CONVOPS_MODULE_DIR}")

@@ -7,6 +7,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/call_path.h"
+#include "bindings/cython_api.h"
 #include "bindings/kernel_call.h"
 #include "conv/conv.h"
 #include "core/isa.h"
@@ -42,6 +43,14 @@ void bind_runtime(py::module_& m) {
   });
 }
 
+py::dict cython_functions() {
+  py::dict capsules;
+  for (const auto& [name, signature, address] : client::functions()) {
+    capsules[name] = py::capsule(address, signature);
+  }
+  return capsules;
+}
+
 void bind_cost_model(py::module_& m) {
   m.def("force_conv_algorithm", cpu::force_conv_algorithm);
   m.def("conv_candidates",
@@ -61,6 +70,7 @@ PYBIND11_MODULE(_cpu, m) {
   bind_call_path(m);
   bind_runtime(m);
   bind_cost_model(m);
+  m.def("cython_functions", cython_functions);
   py::class_<cpu::PreparedWeights>(m, "PreparedWeights").def(py::init());
 
   const py::call_guard<KernelCall> kernel;
