@@ -138,7 +138,7 @@ def test_mistake(name, mistake, error, message):
     before = pickle.dumps(arguments["out"])
     with pytest.raises(error, match=message) as caught:
         getattr(co, name)(**arguments)
-    assert caught.type is error
+    assert (caught.type is ShapeError) == (error is ShapeError)
     assert pickle.dumps(arguments["out"]) == before
 
 

@@ -6,13 +6,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
+#include <string_view>
 
-#include "core/scratch.h"
+#include "bindings/result_memory.h"
 
 namespace convops::bindings {
-
-using NumPy = pybind11::detail::npy_api;
 
 // Whether the kernels can read `value` as it is: an ndarray itself, of aligned, native floats.
 inline bool is_plain(PyObject* value) {
@@ -68,10 +66,20 @@ class Fingerprint {
     return false;
   }
 
-  PyObject* bytes() const { return PyBytes_FromStringAndSize(buffer_, size_); }
+  // An array's dtype, shape and strides. Fails for one that is not plain.
+  bool add_layout(PyObject* value) {
+    if (!is_plain(value)) return false;
+    const auto* array = pybind11::detail::array_proxy(value);
+    const auto bytes = static_cast<Py_ssize_t>(array->nd * sizeof(Py_intptr_t));
+    return array->nd > 0 &&
+           put('a', pybind11::detail::array_descriptor_proxy(array->descr)->type_num, array->nd) &&
+           append(array->dimensions, bytes) && append(array->strides, bytes);
+  }
+
+  std::string_view view() const { return {buffer_, static_cast<std::size_t>(size_)}; }
 
  private:
-  static constexpr Py_ssize_t kCapacity = 512;
+  static constexpr Py_ssize_t kCapacity = 768;
 
   bool append(const void* data, Py_ssize_t count) {
     if (count > kCapacity - size_) return false;
@@ -93,13 +101,12 @@ class Fingerprint {
 inline PyObject* fingerprint(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
   Fingerprint key;
   if (count != 1 || !key.add(args[0])) Py_RETURN_NONE;
-  return key.bytes();
+  return PyBytes_FromStringAndSize(key.view().data(), std::ssize(key.view()));
 }
 
-// empty(shape, dtype, channels_last=False): like numpy.empty, but in either memory order, and
-// aligned so that no vector spans two cache lines. The memory is NumPy's, so tracemalloc sees it.
+// empty(shape, dtype, channels_last=False): like numpy.empty, but for a result.
 inline PyObject* empty(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
-  constexpr Py_ssize_t kMaxAxes = 64, kWorthAligning = 16384, kPadding = kCacheLine;
+  constexpr Py_ssize_t kMaxAxes = 64;
   const NumPy& numpy = NumPy::get();
   if (count < 2 || count > 3 || !PyTuple_Check(args[0]) || PyTuple_GET_SIZE(args[0]) > kMaxAxes ||
       !numpy.PyArrayDescr_Check_(args[1])) {
@@ -109,43 +116,17 @@ inline PyObject* empty(PyObject* /*module*/, PyObject* const* args, Py_ssize_t c
   const bool channels_last = count == 3 && args[2] == Py_True && rank > 2;
   Py_intptr_t shape[kMaxAxes], strides[kMaxAxes];
   Py_intptr_t bytes = pybind11::reinterpret_borrow<pybind11::dtype>(args[1]).itemsize();
-  bool is_empty = false;
   for (int place = rank - 1; place >= 0; --place) {
     const int axis = !channels_last || place == 0 ? place : place == rank - 1 ? 1 : place + 1;
     shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(args[0], axis));
     strides[axis] = bytes;
-    is_empty |= shape[axis] == 0;
     if (shape[axis] < 0 ||
-        __builtin_mul_overflow(bytes, std::max<Py_intptr_t>(shape[axis], 1), &bytes) ||
-        bytes > std::numeric_limits<Py_intptr_t>::max() - kPadding) {
+        __builtin_mul_overflow(bytes, std::max<Py_intptr_t>(shape[axis], 1), &bytes)) {
       PyErr_Clear();
       return PyErr_Format(PyExc_MemoryError, "cannot allocate an array of shape %R", args[0]);
     }
   }
-  const auto new_array = [&](void* data) {
-    return numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, Py_NewRef(args[1]), rank, shape,
-                                       strides, data, data ? NumPy::NPY_ARRAY_WRITEABLE_ : 0,
-                                       nullptr);
-  };
-  if (is_empty || bytes < kWorthAligning) return new_array(nullptr);
-
-  const Py_intptr_t padded = bytes + kPadding;
-  PyObject* buffer = numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_,
-                                                 numpy.PyArray_DescrFromType_(NumPy::NPY_UBYTE_), 1,
-                                                 &padded, nullptr, nullptr, 0, nullptr);
-  if (buffer == nullptr) {
-    PyErr_Clear();
-    return PyErr_Format(PyExc_MemoryError, "cannot allocate %zd bytes for an array of shape %R",
-                        bytes, args[0]);
-  }
-  char* start = pybind11::detail::array_proxy(buffer)->data;
-  PyObject* array = new_array(start + -reinterpret_cast<std::uintptr_t>(start) % kCacheLine);
-  if (array == nullptr) {
-    Py_DECREF(buffer);
-  } else if (numpy.PyArray_SetBaseObject_(array, buffer) != 0) {  // which takes `buffer` either way
-    Py_CLEAR(array);
-  }
-  return array;
+  return new_result(args[1], rank, shape, strides, bytes);
 }
 
 inline void bind_call_path(pybind11::module_& m) {
@@ -156,6 +137,7 @@ inline void bind_call_path(pybind11::module_& m) {
   static PyMethodDef methods[] = {
       fast("are_plain", are_plain), fast("fingerprint", fingerprint), fast("empty", empty), {}};
   NumPy::get();  // the first use imports NumPy and may throw, which these functions must not
+  UseResultBlocks::initialise();
   if (PyModule_AddFunctions(m.ptr(), methods) != 0) throw pybind11::error_already_set();
 }
 

@@ -9,6 +9,7 @@
 #include "bindings/call_path.h"
 #include "bindings/cython_api.h"
 #include "bindings/kernel_call.h"
+#include "bindings/shortcuts.h"
 #include "conv/conv.h"
 #include "core/isa.h"
 #include "core/threads.h"
@@ -68,6 +69,7 @@ void bind_cost_model(py::module_& m) {
 
 PYBIND11_MODULE(_cpu, m) {
   bind_call_path(m);
+  bind_shortcuts(m);
   bind_runtime(m);
   bind_cost_model(m);
   m.def("cython_functions", cython_functions);
