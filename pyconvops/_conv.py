@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from . import _layers
 from ._conv_plans import conv_geometry, plan_conv
+from ._cpu import repeat
 from ._dtypes import as_result_type
 from ._layers import ALL_GRADIENTS, Gradients
 from ._operands import gather
@@ -65,10 +66,13 @@ def conv(
     >>> co.conv([[[1.0, 2.0, 3.0, 4.0]]], [[[1.0, 1.0]]], padding="same")
     array([[[3., 5., 7., 4.]]])
     """
-    device, (x, w, b) = gather("x w b?", x, w, b, allow_complex=True)
     options = stride, padding, dilation, groups, cover_all, padding_mode
+    call = x, w, b, out, "conv", options, algorithm, activation
+    if (y := repeat(call)) is not None:
+        return y
+    device, (x, w, b) = gather("x* w b?", x, w, b, allow_complex=True)
     plan = plan_conv((x.dtype, w.dtype), algorithm, x.shape, w.shape, options)
-    return _layers.forward(device, plan, x, w, b, activation, out)
+    return _layers.forward(device, plan, x, w, b, activation, out, call)
 
 
 def conv_backward(
@@ -166,10 +170,13 @@ def conv_backward_input(
     >>> co.conv_backward_input([[[1.0, 1.0]]], [[[1.0, -1.0]]], (1, 1, 3))
     array([[[ 1.,  0., -1.]]])
     """
-    device, (gy, w) = gather("gy w", gy, w, allow_complex=True)
     options = stride, padding, dilation, groups, cover_all, padding_mode
+    call = gy, w, None, out, "conv input", input_shape, options, algorithm, accumulate
+    if (gx := repeat(call)) is not None:
+        return gx
+    device, (gy, w) = gather("gy* w", gy, w, allow_complex=True)
     plan = plan_conv((gy.dtype, w.dtype), algorithm, input_shape, w.shape, options)
-    return _layers.backward_input(device, plan, gy, w, out, accumulate)
+    return _layers.backward_input(device, plan, gy, w, out, accumulate, call)
 
 
 def conv_backward_weight(
@@ -217,12 +224,15 @@ def conv_backward_weight(
     >>> co.conv_backward_weight([[[1.0, 1.0]]], [[[1.0, 2.0, 3.0]]], (1, 1, 2))
     array([[[3., 5.]]])
     """
-    device, (gy, x) = gather("gy x", gy, x, allow_complex=True)
+    options = stride, padding, dilation, groups, cover_all, padding_mode
+    call = gy, x, None, out, "conv weight", weight_shape, options, algorithm, dtype, accumulate
+    if (gw := repeat(call)) is not None:
+        return gw
+    device, (gy, x) = gather("gy* x*", gy, x, allow_complex=True)
     dtype = None if dtype is None else as_result_type("dtype", dtype)
     dtypes = _layers.weight_gradient_types(gy, x, dtype)
-    options = stride, padding, dilation, groups, cover_all, padding_mode
     plan = plan_conv(dtypes, algorithm, x.shape, weight_shape, options)
-    return _layers.backward_weight(device, plan, gy, x, dtype, out, accumulate)
+    return _layers.backward_weight(device, plan, gy, x, dtype, out, accumulate, call)
 
 
 def conv_output_shape(

@@ -7,7 +7,7 @@ from ._devices import Device
 from ._dtypes import DType
 from ._errors import ShapeError
 from ._geometry import MAX_SPATIAL, Window, missing_axes_hint, slide, slide_transposed
-from ._plans import Plan
+from ._plans import Plan, Primitive
 from ._types import Array, Shape
 
 PADDING_MODES = ("zeros", "reflect", "symmetric", "replicate", "circular")
@@ -27,7 +27,7 @@ class Geometry(NamedTuple):
 class ConvPlan(Plan):
     def __init__(self, geometry: Geometry, dtypes: tuple[DType, ...], algorithm: Any) -> None:
         x_shape, w_shape, y_shape, groups, window, padding_mode = self.geometry = geometry
-        window = window.bounded()
+        self.window = window = window.bounded()
         is_padded = any(window.before + window.after)
         super().__init__(
             x_shape,
@@ -48,6 +48,7 @@ class ConvPlan(Plan):
 class DeconvPlan(ConvPlan):
     """A convolution with the roles of x and y exchanged."""
 
+    primitives = Primitive.BACKWARD_INPUT, Primitive.FORWARD, Primitive.BACKWARD_WEIGHT_SWAPPED
     forward = Plan.backward_input  # type: ignore[assignment]
     backward_input = Plan.forward  # type: ignore[assignment]
 
@@ -61,7 +62,8 @@ def _layer_shapes(x_shape: Any, w_shape: Any, layout: str) -> tuple[Shape, Shape
     x_shape, w_shape = as_shape("input_shape", x_shape), as_shape("weight_shape", w_shape)
     axes = len(w_shape) - 2
     if not 1 <= axes <= MAX_SPATIAL:
-        hint = " Make a bare filter one with w[None, None]." if axes < 1 else ""
+        bare = "w[None, None]" + " and x[None, None]" * (len(x_shape) == len(w_shape))
+        hint = f" Add the leading axes with {bare}." if axes < 1 else ""
         raise ShapeError(
             f"w has shape {w_shape}, but must be {layout} with 1 to {MAX_SPATIAL} spatial axes."
             + hint

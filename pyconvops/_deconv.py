@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from . import _layers
 from ._conv_plans import deconv_geometry, plan_deconv
+from ._cpu import repeat
 from ._dtypes import as_result_type
 from ._layers import ALL_GRADIENTS, Gradients
 from ._operands import gather
@@ -61,10 +62,13 @@ def deconv(
     >>> co.deconv([[[1.0, 2.0]]], [[[1.0, 1.0, 1.0]]], stride=2)
     array([[[1., 1., 3., 2., 2.]]])
     """
-    device, (x, w, b) = gather("x w b?", x, w, b, allow_complex=True)
     options = stride, padding, dilation, groups, output_padding, output_size
+    call = x, w, b, out, "deconv", options, algorithm, activation
+    if (y := repeat(call)) is not None:
+        return y
+    device, (x, w, b) = gather("x* w b?", x, w, b, allow_complex=True)
     plan = plan_deconv((x.dtype, w.dtype), algorithm, x.shape, w.shape, options)
-    return _layers.forward(device, plan, x, w, b, activation, out)
+    return _layers.forward(device, plan, x, w, b, activation, out, call)
 
 
 def deconv_backward(
@@ -164,10 +168,13 @@ def deconv_backward_input(
     >>> co.deconv_backward_input([[[1.0, 2.0, 3.0]]], [[[1.0, -1.0]]], (1, 1, 2))
     array([[[-1., -1.]]])
     """
-    device, (gy, w) = gather("gy w", gy, w, allow_complex=True)
-    options = stride, padding, dilation, groups, output_padding, output_size, gy.shape
-    plan = plan_deconv((gy.dtype, w.dtype), algorithm, input_shape, w.shape, options)
-    return _layers.backward_input(device, plan, gy, w, out, accumulate)
+    options = stride, padding, dilation, groups, output_padding, output_size
+    call = gy, w, None, out, "deconv input", input_shape, options, algorithm, accumulate
+    if (gx := repeat(call)) is not None:
+        return gx
+    device, (gy, w) = gather("gy* w", gy, w, allow_complex=True)
+    plan = plan_deconv((gy.dtype, w.dtype), algorithm, input_shape, w.shape, (*options, gy.shape))
+    return _layers.backward_input(device, plan, gy, w, out, accumulate, call)
 
 
 def deconv_backward_weight(
@@ -216,12 +223,15 @@ def deconv_backward_weight(
     >>> co.deconv_backward_weight([[[1.0, 2.0, 3.0]]], [[[1.0, 1.0]]], (1, 1, 2))
     array([[[3., 5.]]])
     """
-    device, (gy, x) = gather("gy x", gy, x, allow_complex=True)
+    options = stride, padding, dilation, groups, output_padding, output_size
+    call = gy, x, None, out, "deconv weight", weight_shape, options, algorithm, dtype, accumulate
+    if (gw := repeat(call)) is not None:
+        return gw
+    device, (gy, x) = gather("gy* x*", gy, x, allow_complex=True)
     dtype = None if dtype is None else as_result_type("dtype", dtype)
     dtypes = _layers.weight_gradient_types(gy, x, dtype)
-    options = stride, padding, dilation, groups, output_padding, output_size, gy.shape
-    plan = plan_deconv(dtypes, algorithm, x.shape, weight_shape, options)
-    return _layers.backward_weight(device, plan, gy, x, dtype, out, accumulate)
+    plan = plan_deconv(dtypes, algorithm, x.shape, weight_shape, (*options, gy.shape))
+    return _layers.backward_weight(device, plan, gy, x, dtype, out, accumulate, call)
 
 
 def deconv_output_shape(

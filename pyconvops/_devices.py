@@ -78,6 +78,8 @@ class _Host(Device):
 
 
 HOST: Device = _Host()
+# In place of a device, for Dask arrays: nothing runs yet.
+DASK: Any = object()
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

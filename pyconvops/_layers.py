@@ -1,19 +1,23 @@
 """Running a plan for a public function: what conv, deconv and linear have in common."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ._activations import NO_ACTIVATION, as_activation, times_derivative
 from ._arguments import as_choice, cached, check_shape, show
 from ._complex import ComplexPasses
-from ._devices import Device
+from ._cpu import remember
+from ._devices import DASK, HOST, Device
 from ._dtypes import DType, is_complex, is_float, result_type
 from ._layout import is_channels_last
 from ._operands import as_float
-from ._plans import ADD, STORE, Plan
-from ._results import as_accumulate, as_outs, check_disjoint, deliver, target
+from ._plans import ADD, STORE, Epilogue, Plan
+from ._results import as_accumulate, as_outs, check_disjoint, deliver, lazily, target
 from ._types import Array
 
 ALL_GRADIENTS = ("x", "w", "b")
+
+# A public function's arguments, as `repeat` of csrc/bindings/shortcuts.h takes them.
+Call: TypeAlias = tuple[Any, ...] | None
 
 
 class Gradients(NamedTuple):
@@ -45,8 +49,24 @@ def _promote(
     return passes, [as_float(device, array, plan.arithmetic) for array in arrays]
 
 
+def _finish(
+    device: Device, plan: Plan, which: int, epilogue: Epilogue, written: Array, out: Any, call: Call
+) -> Array:
+    """Deliver the result of the plan's pass number `which`, and leave a shortcut to the next."""
+    if device is HOST and call and plan.primitives:
+        remember(call, plan.primitives[which], plan.problem, *epilogue[2:], written)
+    return deliver(device, written, out)
+
+
 def forward(
-    device: Device, plan: Plan, x: Array, w: Array, b: Array, activation: Any, out: Any
+    device: Device,
+    plan: Plan,
+    x: Array,
+    w: Array,
+    b: Array,
+    activation: Any,
+    out: Any,
+    call: Call = None,
 ) -> Array:
     fused = NO_ACTIVATION if activation is None else as_activation(activation)
     if b is not None and b.shape != plan.b_shape:
@@ -55,14 +75,17 @@ def forward(
     if not (plan.all_floats and (b is None or is_float(b.dtype))):
         passes, (x, w, b) = _promote(device, plan, activation, x, w, b)
         dtype = result_type(dtype, plan.arithmetic, passes is not plan)
+    if device is DASK:
+        return lazily(out).forward(plan, x, w, b, activation, dtype)
     channels_last = plan.has_spatial_axes and is_channels_last(x)
     y = target(device, out, plan.y_shape, dtype, channels_last, (x, w, b))
-    passes.forward(device, x, w, y, (b, None, fused, False))
-    return y if out is None else deliver(device, y, out)
+    epilogue = b, None, fused, False
+    passes.forward(device, x, w, y, epilogue)
+    return _finish(device, plan, 0, epilogue, y, out, call)
 
 
 def backward_input(
-    device: Device, plan: Plan, gy: Array, w: Array, out: Any, accumulate: Any
+    device: Device, plan: Plan, gy: Array, w: Array, out: Any, accumulate: Any, call: Call = None
 ) -> Array:
     accumulate = as_accumulate(accumulate, out)
     check_shape("gy", gy.shape, plan.y_shape)
@@ -70,9 +93,12 @@ def backward_input(
     if not plan.all_floats:
         passes, (gy, w) = _promote(device, plan, None, gy, w)
         dtype = result_type(dtype, plan.arithmetic, passes is not plan)
+    if device is DASK:
+        return lazily(out).backward_input(plan, gy, w, dtype)
     gx = target(device, out, plan.x_shape, dtype, is_channels_last(gy), (gy, w), accumulate)
-    passes.backward_input(device, gy, w, gx, ADD if accumulate else STORE)
-    return gx if out is None else deliver(device, gx, out)
+    epilogue = ADD if accumulate else STORE
+    passes.backward_input(device, gy, w, gx, epilogue)
+    return _finish(device, plan, 1, epilogue, gx, out, call)
 
 
 def weight_gradient_types(gy: Array, x: Array, dtype: DType | None) -> tuple[DType, ...]:
@@ -83,7 +109,14 @@ def weight_gradient_types(gy: Array, x: Array, dtype: DType | None) -> tuple[DTy
 
 
 def backward_weight(
-    device: Device, plan: Plan, gy: Array, x: Array, dtype: DType | None, out: Any, accumulate: Any
+    device: Device,
+    plan: Plan,
+    gy: Array,
+    x: Array,
+    dtype: DType | None,
+    out: Any,
+    accumulate: Any,
+    call: Call = None,
 ) -> Array:
     accumulate = as_accumulate(accumulate, out)
     check_shape("gy", gy.shape, plan.y_shape)
@@ -96,9 +129,11 @@ def backward_weight(
         dtype = natural
     elif is_complex(dtype):
         passes = ComplexPasses(plan)
+    if device is DASK:
+        return lazily(out).backward_weight(plan, gy, x, dtype)
     gw = target(device, out, plan.w_shape, dtype, False, (gy, x), accumulate)
     passes.backward_weight(device, gy, x, gw, accumulate)
-    return gw if out is None else deliver(device, gw, out)
+    return _finish(device, plan, 2, ADD if accumulate else STORE, gw, out, call)
 
 
 @cached

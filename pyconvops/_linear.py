@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import SupportsIndex
 
 from . import _layers
+from ._cpu import repeat
 from ._layers import ALL_GRADIENTS, Gradients
 from ._linear_plans import plan_linear
 from ._operands import gather
@@ -47,9 +48,12 @@ def linear(
     >>> co.linear([[1.0, 2.0]], [[3.0, 4.0], [-3.0, -4.0]], [1.0, 1.0], activation="relu")
     array([[12.,  0.]])
     """
-    device, (x, w, b) = gather("x w b?", x, w, b, allow_complex=True)
+    call = x, w, b, out, "linear", batch_axes, activation
+    if (y := repeat(call)) is not None:
+        return y
+    device, (x, w, b) = gather("x* w b?", x, w, b, allow_complex=True)
     plan = plan_linear((x.dtype, w.dtype), x.shape, w.shape, batch_axes)
-    return _layers.forward(device, plan, x, w, b, activation, out)
+    return _layers.forward(device, plan, x, w, b, activation, out, call)
 
 
 def linear_backward(

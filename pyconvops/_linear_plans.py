@@ -38,6 +38,8 @@ class LinearPlan(Plan):
         self.rows = prod(kept)
         self._is_flat = len(kept) == len(summed) == 1
         self._kept, self._summed = kept or (1,), summed or (1,)
+        if not self._is_flat:
+            self.primitives = ()
 
     def forward(
         self, device: Device, x: Array, w: Array, y: Array, epilogue: Epilogue, prepared: Any = None

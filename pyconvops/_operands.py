@@ -6,7 +6,7 @@ import numpy as np
 
 from ._arguments import show
 from ._cpu import are_plain
-from ._devices import HOST, Device, device_of, is_cupy, is_dask, is_masked
+from ._devices import DASK, HOST, Device, device_of, is_cupy, is_dask, is_masked
 from ._dtypes import FLOAT_NAMES, DType, is_complex, is_float, is_integer, native
 from ._layout import is_channels_last
 from ._types import Array
@@ -17,22 +17,33 @@ _DLPACK_CPU = 1
 def gather(names: str, *values: Any, allow_complex: bool = False) -> tuple[Device, Any]:
     """The operands' device, and the operands as aligned, native arrays of numbers.
 
-    `names` is like ``"x w b?"``, where the question mark lets the last operand be None. Integers
-    stay integers: see `as_float`.
+    `names` is like ``"x* w b?"``. The question mark lets the last operand be None. A star lets an
+    operand be a Dask array, and then all become such, on the device `DASK`. Integers stay integers:
+    see `as_float`.
     """
     optional = names[-1] == "?" and values[-1] is None
     if are_plain(values, optional):
         return HOST, values
-    given = dict(zip(names.rstrip("?").split(), values[:-1] if optional else values, strict=False))
-    arrays = {name: as_array(name, value) for name, value in given.items()}
+    marked = list(zip(names.split(), values[:-1] if optional else values, strict=False))
+    given = {name.rstrip("*?"): value for name, value in marked}
+    if any(name[-1] == "*" and is_dask(value) for name, value in marked):
+        from ._dask import as_lazy_operands
+
+        device, operands = DASK, as_lazy_operands(given, allow_complex)
+    else:
+        device, operands = _as_operands(given, allow_complex)
+    return device, [*operands, None] if optional else operands
+
+
+def _as_operands(values: dict[str, Any], allow_complex: bool) -> tuple[Device, list[Array]]:
+    arrays = {name: as_array(name, value) for name, value in values.items()}
     device = common_device(arrays)
     for name, array in arrays.items():
         check_dtype(name, array.dtype, allow_complex)
-    operands = [
+    return device, [
         array if device.is_addressable(array) else converted(device, array, native(array.dtype))
         for array in arrays.values()
     ]
-    return device, [*operands, None] if optional else operands
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -84,7 +95,7 @@ def converted(device: Device, array: Array, dtype: DType) -> Array:
 
 
 def as_float(device: Device, array: Array, arithmetic: DType) -> Array:
-    """Integers and bools in the arithmetic type. Anything else, None too, is passed through."""
-    if array is None or not is_integer(array.dtype):
+    """Integers and bools in the arithmetic type. Others, None and Dask arrays pass through."""
+    if array is None or device is DASK or not is_integer(array.dtype):
         return array
     return converted(device, array, arithmetic)

@@ -4,6 +4,7 @@ A plan holds no arrays. Its four passes check nothing: they take float arrays of
 on one device, and write to one that overlaps no other.
 """
 
+from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 from ._activations import NO_ACTIVATION, Activation
@@ -16,6 +17,15 @@ Epilogue: TypeAlias = tuple[Array, Array, Activation, bool]
 
 STORE: Epilogue = (None, None, NO_ACTIVATION, False)
 ADD: Epilogue = (None, None, NO_ACTIVATION, True)
+
+
+class Primitive(IntEnum):
+    """Shortcuts::Primitive of csrc/bindings/shortcuts.h."""
+
+    FORWARD = 0
+    BACKWARD_INPUT = 1
+    BACKWARD_WEIGHT = 2
+    BACKWARD_WEIGHT_SWAPPED = 3
 
 
 class Problem(NamedTuple):
@@ -40,6 +50,12 @@ class Plan:
     """
 
     has_spatial_axes = True
+    # The one primitive that each of the first three passes comes to, if it is that simple.
+    primitives: tuple[Primitive, ...] = (
+        Primitive.FORWARD,
+        Primitive.BACKWARD_INPUT,
+        Primitive.BACKWARD_WEIGHT,
+    )
 
     def __init__(
         self,
@@ -52,6 +68,7 @@ class Plan:
     ) -> None:
         self.x_shape, self.w_shape, self.y_shape = x_shape, w_shape, y_shape
         self.b_shape = (channels,)
+        self.dtypes = dtypes
         self.arithmetic = arithmetic_type(*dtypes)
         self.all_floats = all(map(is_float, dtypes))
         if sum(map(is_integer, dtypes)) >= 2:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from ._arguments import as_bool, as_shape, check_shape
-from ._devices import Device
+from ._devices import DASK, Device
 from ._dtypes import FLOAT64, DType, arithmetic_code, arithmetic_type, is_integer, result_type
 from ._geometry import Window
 from ._layout import is_channels_last
 from ._operands import as_float, gather
 from ._pool_windows import pool_output_shape as pool_output_shape
 from ._pool_windows import pool_window
-from ._results import as_accumulate, deliver, target
+from ._results import as_accumulate, deliver, lazily, target
 from ._types import Array, IntsLike, PaddingLike, ShapeLike
 
 
@@ -64,8 +64,10 @@ def max_pool(
     >>> co.max_pool([[[1, 5, 2, 4, 3]]], 2, ceil_mode=True)
     array([[[5, 4, 3]]])
     """
-    device, (x,) = gather("x", x)
+    device, (x,) = gather("x*", x)
     window = pool_window("x", x.shape, kernel_size, stride, padding, dilation, ceil_mode)
+    if device is DASK:
+        return lazily(out).pool(max_pool, x, window, x.dtype)
     y = target(device, out, x.shape[:2] + window.outputs, x.dtype, is_channels_last(x), (x,))
     device.kernels.max_pool(_problem(arithmetic_type(x.dtype), window), x, y)
     return deliver(device, y, out)
@@ -176,11 +178,13 @@ def avg_pool(
     >>> co.avg_pool([[[2.0, 4.0, 6.0]]], 2, padding=1, count_include_pad=False)
     array([[[2., 5.]]])
     """
-    device, (x,) = gather("x", x)
+    device, (x,) = gather("x*", x)
     window = pool_window("x", x.shape, kernel_size, stride, padding, dilation, ceil_mode)
     arithmetic = arithmetic_type(x.dtype)
     problem = _problem(arithmetic, window, as_bool("count_include_pad", count_include_pad))
     shape, dtype = x.shape[:2] + window.outputs, result_type(x.dtype, arithmetic)
+    if device is DASK:
+        return lazily(out).pool(avg_pool, x, window, dtype, count_include_pad=count_include_pad)
     y = target(device, out, shape, dtype, is_channels_last(x), (x,))
     device.kernels.avg_pool(problem, as_float(device, x, arithmetic), y)
     return deliver(device, y, out)

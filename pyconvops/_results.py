@@ -69,6 +69,15 @@ def deliver(device: Device, written: Array, out: Any) -> Array:
     return out
 
 
+def lazily(out: Any) -> Any:
+    """What computes a result on the device `DASK`, where there can be no `out`."""
+    if out is not None:
+        raise TypeError("out cannot be used with a Dask array; store the result with its .store()")
+    from . import _dask
+
+    return _dask
+
+
 def check_out(device: Device, out: Any, shape: Shape, dtype: DType, name: str = "out") -> None:
     if type(out) is not np.ndarray and (
         is_masked(out) or not (isinstance(out, np.ndarray) or is_cupy(out))

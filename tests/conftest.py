@@ -3,11 +3,12 @@
 import inspect
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import pyconvops as co
 
 SEEDED = {"derandomize": True, "deadline": None, "suppress_health_check": list(HealthCheck)}
+SEEDED["phases"] = Phase.explicit, Phase.generate  # a seed does not shrink, and trying is slow
 settings.register_profile("quick", max_examples=60, **SEEDED)
 settings.register_profile("thorough", max_examples=1500, **SEEDED)
 settings.load_profile("quick")
