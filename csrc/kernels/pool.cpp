@@ -41,8 +41,9 @@ struct EveryOther {
     return shuffle<[](int i) { return 2 * i % n + 2 * i / n; }>(v, v);
   }
   CONVOPS_INLINE void add(T* p, V v) const {
-    store_as(p, load_as<V>(p) + zip<0>(v, V{}));
-    store_as(p + n, load_as<V>(p + n) + zip<1>(v, V{}));
+    const V low = load_as<V>(p), high = load_as<V>(p + n - 1);
+    store_as(p, low + zip<0>(v, V{}));
+    store_as(p + n - 1, high + zip<1>(V{}, v));
   }
 };
 
@@ -154,20 +155,30 @@ class Places {
   Place line_{}, places_[kCapacity];
 };
 
-// Calls `body(offset in x, offset in the twin)` for every tap.
+// Calls `body(offset in x, offset in the twin)` for the first tap of every row.
 template <class Body>
-CONVOPS_INLINE void for_each_tap(const PoolLoop (&taps)[kMaxPoolAxes], const Body& body) {
+CONVOPS_INLINE void for_each_row(const PoolLoop (&taps)[kMaxPoolAxes], const Body& body) {
+  const bool is_slow = taps[0].count * taps[1].count * taps[2].count > 1 << 20;
   for (Index i = 0; i < taps[0].count; ++i) {
     for (Index j = 0; j < taps[1].count; ++j) {
-      Index x = i * taps[0].x + j * taps[1].x, twin = i * taps[0].twin + j * taps[1].twin;
-      Index left = taps[2].count;
-      do {
-        body(x, twin);
-        x += taps[2].x;
-        twin += taps[2].twin;
-      } while (--left > 0);
+      if (__builtin_expect_with_probability(is_slow, true, 0)) check_interrupt();
+      body(i * taps[0].x + j * taps[1].x, i * taps[0].twin + j * taps[1].twin);
     }
   }
+}
+
+// The same for every tap.
+template <class Body>
+CONVOPS_INLINE void for_each_tap(const PoolLoop (&taps)[kMaxPoolAxes], const Body& body) {
+  const PoolLoop row = taps[2];
+  for_each_row(taps, [&](Index x, Index twin) __attribute__((always_inline)) {
+    Index left = row.count;
+    do {
+      body(x, twin);
+      x += row.x;
+      twin += row.twin;
+    } while (--left > 0);
+  });
 }
 
 struct Maximum {
@@ -202,6 +213,7 @@ template <class T, class Op>
 void fold(const PoolBlock& block, const T* x, T* y) {
   const bool dense_results = block.lanes.y == 1 && block.lanes.count >= kWidth<T>;
   const T divisor = static_cast<T>(block.divisor);
+  const PoolLoop row = block.taps[2];
   Places places(block, kWidth<T>);
   with_reader<T>(block.lanes, [&](const auto reader) __attribute__((always_inline)) {
     places.for_each_batch([&](const Place* batch) __attribute__((always_inline)) {
@@ -212,11 +224,18 @@ void fold(const PoolBlock& block, const T* x, T* y) {
         windows[b] = x + batch[b].x;
         results[b] = Op::start(reader.load(windows[b]));
       }
-      for_each_tap(block.taps, [&](Index tap, Index) __attribute__((always_inline)) {
+      for_each_row(block.taps, [&](Index tap, Index) __attribute__((always_inline)) {
+        Windows<T> of_row[kBatch];
         CONVOPS_UNROLL
-        for (int b = 0; b < kBatch; ++b) {
-          results[b] = Op{}(results[b], reader.load(windows[b] + tap));
+        for (int b = 0; b < kBatch; ++b) of_row[b] = reader.load(windows[b] + tap);
+        for (Index i = 1; i < row.count; ++i) {
+          CONVOPS_UNROLL
+          for (int b = 0; b < kBatch; ++b) {
+            of_row[b] = Op{}(of_row[b], reader.load(windows[b] + tap + i * row.x));
+          }
         }
+        CONVOPS_UNROLL
+        for (int b = 0; b < kBatch; ++b) results[b] = Op{}(results[b], of_row[b]);
       });
       CONVOPS_UNROLL
       for (int b = 0; b < kBatch; ++b) {
@@ -236,23 +255,25 @@ void fold_along_taps(const PoolBlock& block, const T* x, T* y) {
   // A row's last vector steps back; these are the lanes that it then reads a second time.
   decltype(V{} < V{}) repeated;
   for (int i = 0; i < n; ++i) repeated[i] = length - n + i < whole ? -1 : 0;
-  const PoolLoop rows[] = {{}, block.taps[0], block.taps[1]};
   Places(block, 1).for_each_batch([&](const Place* batch) __attribute__((always_inline)) {
     V results[kBatch];
     CONVOPS_UNROLL
     for (int b = 0; b < kBatch; ++b) results[b] = Op::start(load_as<V>(x + batch[b].x));
-    for_each_tap(rows, [&](Index row, Index) __attribute__((always_inline)) {
-      for (Index i = 0; i < whole; i += n) {
-        CONVOPS_UNROLL
-        for (int b = 0; b < kBatch; ++b) {
-          results[b] = Op{}(results[b], load_as<V>(x + batch[b].x + row + i));
-        }
-      }
+    for_each_row(block.taps, [&](Index row, Index) __attribute__((always_inline)) {
+      V of_row[kBatch];
       CONVOPS_UNROLL
       for (int b = 0; b < kBatch; ++b) {
         const V last = load_as<V>(x + batch[b].x + row + length - n);
-        results[b] = repeated ? results[b] : Op{}(results[b], last);
+        of_row[b] = repeated ? Op::start(last) : last;
       }
+      for (Index i = 0; i < whole; i += n) {
+        CONVOPS_UNROLL
+        for (int b = 0; b < kBatch; ++b) {
+          of_row[b] = Op{}(of_row[b], load_as<V>(x + batch[b].x + row + i));
+        }
+      }
+      CONVOPS_UNROLL
+      for (int b = 0; b < kBatch; ++b) results[b] = Op{}(results[b], of_row[b]);
     });
     CONVOPS_UNROLL
     for (int b = 0; b < kBatch; ++b) {
@@ -261,50 +282,105 @@ void fold_along_taps(const PoolBlock& block, const T* x, T* y) {
   });
 }
 
-// Calls `body(offset in y, offset in the twin of the first maximum)` once for each window.
+template <class T>
+using Offsets = decltype(Windows<T>{} < Windows<T>{});
+
+template <class T>
+CONVOPS_INLINE Offsets<T> in_every_lane(Index offset) {
+  return Offsets<T>{} + static_cast<std::remove_cvref_t<decltype(Offsets<T>{}[0])>>(offset);
+}
+
+// Calls `body(batch, where)`, with each window's offset in the twin from its first tap to its first
+// maximum.
 template <class T, class Body>
 CONVOPS_INLINE void for_each_maximum(const PoolBlock& block, const T* x, const Body& body) {
-  const PoolLoop lanes = block.lanes;
-  const Index used = lesser(lanes.count, kWidth<T>);
   Places places(block, kWidth<T>);
-  with_reader<T>(lanes, [&](const auto reader) __attribute__((always_inline)) {
-    using Offsets = decltype(Windows<T>{} < Windows<T>{});
-    using Offset = std::remove_cvref_t<decltype(Offsets{}[0])>;
+  with_reader<T>(block.lanes, [&](const auto reader) __attribute__((always_inline)) {
     places.for_each_batch([&](const Place* batch) __attribute__((always_inline)) {
       Windows<T> best[kBatch];
-      Offsets where[kBatch] = {};
+      Offsets<T> where[kBatch] = {};
       CONVOPS_UNROLL
       for (int b = 0; b < kBatch; ++b) best[b] = reader.load(x + batch[b].x);
       for_each_tap(block.taps, [&](Index tap, Index twin_tap) __attribute__((always_inline)) {
-        const Offsets here = Offsets{} + static_cast<Offset>(twin_tap);
+        const Offsets<T> here = in_every_lane<T>(twin_tap);
         CONVOPS_UNROLL
         for (int b = 0; b < kBatch; ++b) {
           const Windows<T> value = reader.load(x + batch[b].x + tap);
-          const Offsets stays = (value <= best[b]) | (best[b] != best[b]);
+          const Offsets<T> stays = (value <= best[b]) | (best[b] != best[b]);
           where[b] = stays ? where[b] : here;
-          best[b] = Maximum{}(best[b], value);
+          best[b] = stays ? best[b] : value;
         }
       });
-      Offset found[kBatch][kWidth<T>];
       CONVOPS_UNROLL
-      for (int b = 0; b < kBatch; ++b) store_as(found[b], reader.in_order(where[b]));
-      for (int b = 0; b < kBatch; ++b) {
-        for (Index i = batch[b].fresh; i < used; ++i) {
-          body(batch[b].y + i * lanes.y, batch[b].twin + i * lanes.twin + found[b][i]);
-        }
-      }
+      for (int b = 0; b < kBatch; ++b) where[b] = reader.in_order(where[b]);
+      body(batch, where);
     });
   });
 }
 
-template <class T>
-void select_at_max(const PoolBlock& block, const T* x, const T* twin, T* y) {
-  for_each_maximum(block, x, [=](Index window, Index tap) { y[window] = twin[tap]; });
+// Calls `body(offset in y, offset in the twin)` once for each window of a batch.
+template <class T, class Body>
+CONVOPS_INLINE void for_each_lane(PoolLoop lanes, const Place* batch,
+                                  const Offsets<T> (&where)[kBatch], const Body& body) {
+  std::remove_cvref_t<decltype(Offsets<T>{}[0])> found[kBatch][kWidth<T>];
+  CONVOPS_UNROLL
+  for (int b = 0; b < kBatch; ++b) store_as(found[b], where[b]);
+  const Index used = lesser(lanes.count, kWidth<T>);
+  for (int b = 0; b < kBatch; ++b) {
+    const Place place = batch[b];
+    for (Index i = place.fresh; i < used; ++i) {
+      body(place.y + i * lanes.y, place.twin + i * lanes.twin + found[b][i]);
+    }
+  }
 }
 
 template <class T>
+CONVOPS_INLINE Windows<T> lane_numbers() {
+  Windows<T> numbers;
+  for (int i = 0; i < kWidth<T>; ++i) numbers[i] = static_cast<T>(i);
+  return numbers;
+}
+
+template <class T>
+void select_at_max(const PoolBlock& block, const T* x, const T* twin, T* y) {
+  for_each_maximum(block, x, [&](const Place* batch, const auto& where) {
+    for_each_lane<T>(block.lanes, batch, where,
+                     [=](Index window, Index tap) { y[window] = twin[tap]; });
+  });
+}
+
+// Where windows are small and lie side by side, adding a vector at every tap, with zeros in the
+// lanes whose maximum is elsewhere, takes fewer steps than adding one value for each window.
+template <class T>
 void add_at_max(const PoolBlock& block, const T* x, const T* gy, T* twin) {
-  for_each_maximum(block, x, [=](Index window, Index tap) { twin[tap] += gy[window]; });
+  using V = Windows<T>;
+  const PoolLoop lanes = block.lanes;
+  const Index taps = block.taps[0].count * block.taps[1].count * block.taps[2].count;
+  const bool by_vector =
+      lanes.count >= kWidth<T> && lanes.y == 1 && lanes.twin == 1 && taps <= 2 * kWidth<T>;
+  const V numbers = lane_numbers<T>();
+  for_each_maximum(
+      block, x, [&](const Place* batch, const auto& where) __attribute__((always_inline)) {
+        if (!by_vector) {
+          return for_each_lane<T>(lanes, batch, where,
+                                  [=](Index window, Index tap) { twin[tap] += gy[window]; });
+        }
+        V gradients[kBatch];
+        T* windows[kBatch];
+        CONVOPS_UNROLL
+        for (int b = 0; b < kBatch; ++b) {
+          gradients[b] =
+              numbers < static_cast<T>(batch[b].fresh) ? V{} : load_as<V>(gy + batch[b].y);
+          windows[b] = twin + batch[b].twin;
+        }
+        for_each_tap(block.taps, [&](Index, Index tap) __attribute__((always_inline)) {
+          const Offsets<T> here = in_every_lane<T>(tap);
+          CONVOPS_UNROLL
+          for (int b = 0; b < kBatch; ++b) {
+            Dense<T>{}.add(windows[b] + tap, where[b] == here ? gradients[b] : V{});
+          }
+        });
+      });
 }
 
 // Takes one tap of many windows at a time: a load that straddles two recent stores has to wait.
@@ -314,8 +390,7 @@ void spread(const PoolBlock& block, const T* gy, T* gx) {
   const PoolLoop lanes = block.lanes;
   const Index used = lesser(lanes.count, kWidth<T>);
   const T divisor = static_cast<T>(block.divisor);
-  V lane_numbers;
-  for (int i = 0; i < kWidth<T>; ++i) lane_numbers[i] = static_cast<T>(i);
+  const V numbers = lane_numbers<T>();
   Places places(block, kWidth<T>);
   with_reader<T>(lanes, [&](const auto reader) __attribute__((always_inline)) {
     V shares[Places::kCapacity];
@@ -325,7 +400,7 @@ void spread(const PoolBlock& block, const T* gy, T* gx) {
         const V gradient = lanes.y == 1 && used == kWidth<T>
                                ? load_as<V>(source)
                                : load_by_lane<V>(source, used, lanes.y);
-        shares[i] = lane_numbers < static_cast<T>(places[i].fresh) ? V{} : gradient / divisor;
+        shares[i] = numbers < static_cast<T>(places[i].fresh) ? V{} : gradient / divisor;
       }
       for_each_tap(block.taps, [&](Index tap, Index) __attribute__((always_inline)) {
         for (int i = 0; i < count; ++i) reader.add(gx + places[i].x + tap, shares[i]);
@@ -337,12 +412,11 @@ void spread(const PoolBlock& block, const T* gy, T* gx) {
 template <class T>
 void spread_along_taps(const PoolBlock& block, const T* gy, T* gx) {
   const Index length = block.taps[2].count;
-  const PoolLoop rows[] = {{}, block.taps[0], block.taps[1]};
   Places places(block, 1);
   while (const int count = places.refill()) {
     for (int window = 0; window < count; ++window) {
       const T share = gy[places[window].y] / static_cast<T>(block.divisor);
-      for_each_tap(rows, [&](Index row, Index) {
+      for_each_row(block.taps, [&](Index row, Index) {
         T* taps = gx + places[window].x + row;
         Index i = 0;
         for (; i + kLanes<T> <= length; i += kLanes<T>) store(taps + i, load(taps + i) + share);

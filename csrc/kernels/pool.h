@@ -34,8 +34,8 @@ struct PoolKernels {
   void (*select_at_max)(const PoolBlock& block, const T* x, const T* twin, T* y);
   // The adjoint: adds gy to the twin there.
   void (*add_at_max)(const PoolBlock& block, const T* x, const T* gy, T* twin);
-  // Adds gy / divisor to every tap of gx, which steps as x does. It may add zero to the element
-  // after the last.
+  // Adds gy / divisor to every tap of gx, which steps as x does. It may add zero to elements
+  // between the taps.
   void (*spread)(const PoolBlock& block, const T* gy, T* gx);
   void (*spread_along_taps)(const PoolBlock& block, const T* gy, T* gx);
 };

@@ -1,13 +1,30 @@
 #include "ops/pool.h"
 
-#include "core/isa.h"
-#include "core/scratch.h"
-#include "core/threads.h"
-#include "ops/elementwise.h"
+#include "ops/pieces.h"
 #include "ops/pool_blocks.h"
 
 namespace convops::cpu {
 namespace {
+
+// Between two parts of one tile, of any float types.
+template <class T>
+void copy(const Array& from, const Array& to, bool accumulate = false) {
+  const RowWalk<2> walk({&to, &from});
+  const auto& strides = walk.strides();
+  walk.for_each(0, to.size(), kPiece, [&](const auto& offsets, Index count) {
+    alignas(kCacheLine) T buffer[kPiece];
+    const T* row = read_row(from, offsets[1], strides[1], count, buffer);
+    kernels<RowKernels<T>>().store(row, count, to.at(offsets[0]), to.dtype, strides[0], accumulate);
+  });
+}
+
+bool is_dense(const Array& array) {
+  const Array dense = AxisOrder(array).dense(array, array.data, array.dtype);
+  for (int axis = 0; axis < array.rank; ++axis) {
+    if (array.shape[axis] > 1 && array.strides[axis] != dense.strides[axis]) return false;
+  }
+  return true;
+}
 
 // A tile's part of an operand in the arithmetic type: where it lies, or else in scratch.
 template <class T>
@@ -16,17 +33,18 @@ class Staged {
   explicit Staged(const Array& part, bool always_copy = false)
       : part_(part),
         is_copy_(always_copy || part.dtype != kArithmeticType<T>),
-        memory_(is_copy_ ? part.size() + 1 : 0),  // `spread` may touch one more
+        memory_(is_copy_ ? part.size() : 0),
         view_(is_copy_ ? AxisOrder(part).dense(part, memory_.data(), kArithmeticType<T>) : part) {}
 
+  bool is_copy() const { return is_copy_; }
   const Array& view() const { return view_; }
   T* at(Index offset) const { return static_cast<T*>(view_.data) + offset; }
 
   void read() const {
-    if (is_copy_) apply_epilogue(kArithmeticType<T>, part_, view_, {});
+    if (is_copy_) copy<T>(part_, view_);
   }
   void write() const {
-    if (is_copy_) apply_epilogue(kArithmeticType<T>, view_, part_, {});
+    if (is_copy_) copy<T>(view_, part_);
   }
 
  private:
@@ -38,7 +56,7 @@ class Staged {
 
 template <class Body>
 void for_each_output_tile(const PoolGeometry& geometry, const Body& body) {
-  const Tiles tiles = geometry.output_tiles();
+  const Tiles tiles = geometry.tiles();
   parallel_for(tiles.count(), geometry.cycles(),
                [&](Index task) { body(geometry.tile_of_windows(tiles[task])); });
 }
@@ -71,26 +89,28 @@ void max_of_integers(const PoolGeometry& geometry, const Array& x, const Array& 
   });
 }
 
-// Each task owns a box of gx. It adds up, in scratch, every window that reaches the box, and keeps
-// the box alone: no two tasks write one element, and each element is rounded once.
+// Each task owns a box of gx, so no two write one element. It adds up every window that reaches the
+// box: in place if they reach nothing else, and otherwise in scratch, of which it keeps the box.
 template <class T, class AddWindows>
 void gather_gradient(const PoolGeometry& geometry, const Array& gy, const Array& gx,
                      bool accumulate, const AddWindows& add_windows) {
-  Epilogue epilogue;
-  epilogue.accumulate = accumulate;
-  const Tiles tiles = geometry.input_tiles();
+  constexpr Index kLeastPerHalo = 8;  // so that few windows are done twice
+  const Tiles tiles = geometry.tiles(kLeastPerHalo);
   parallel_for(tiles.count(), 2 * geometry.cycles(), [&](Index task) {
-    const Box own = tiles[task];
+    Box own = geometry.inputs_owned_by(tiles[task]);
+    const Array target = own.of(gx);
+    if (target.size() == 0) return;
     const PoolTile tile = geometry.tile_over_inputs(own);
-    const Staged<T> gradient(tile.windows.of(gy)), sums(tile.inputs.of(gx), true);
-    std::fill_n(sums.at(0), sums.view().size() + 1, T{0});
+    const Array reached = tile.inputs.of(gx);
+    const bool in_place = !accumulate && reached.size() == target.size() && is_dense(target);
+    const Staged<T> gradient(tile.windows.of(gy)), sums(reached, !in_place);
+    std::fill_n(sums.at(0), reached.size(), T{0});
     if (gradient.view().size() > 0) {
       gradient.read();
       add_windows(tile, gradient, sums);
     }
-    Box kept = own;
-    for (int axis = 0; axis < gx.rank; ++axis) kept.begin[axis] -= tile.inputs.begin[axis];
-    apply_epilogue(kArithmeticType<T>, kept.of(sums.view()), own.of(gx), epilogue);
+    for (int axis = 0; axis < gx.rank; ++axis) own.begin[axis] -= tile.inputs.begin[axis];
+    if (sums.is_copy()) copy<T>(own.of(sums.view()), target, accumulate);
   });
 }
 
@@ -114,7 +134,7 @@ void max_pool(const PoolProblem& problem, const Array& x, const Array& y) {
 void avg_pool(const PoolProblem& problem, const Array& x, const Array& y) {
   if (y.size() == 0) return;
   const PoolGeometry geometry(problem, x, y);
-  with_arithmetic(problem.arithmetic_for_sums(geometry.taps()), [&]<class T>(T) {
+  with_arithmetic(problem.arithmetic_for_sums(geometry.longest_sum()), [&]<class T>(T) {
     const auto& pool = kernels<PoolKernels<T>>();
     fold_windows<T>(geometry, x, y, pool.average, pool.average_along_taps);
   });

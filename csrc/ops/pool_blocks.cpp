@@ -5,7 +5,8 @@ namespace {
 
 constexpr Index kTileInputs = 32768;  // with as many gradients, they stay in L2
 constexpr Index kTileTaps = 1 << 17;
-constexpr Index kLeastLine = 64;  // along the innermost axis, so that vectors stay full
+constexpr Index kLeastLine = 64;     // along the innermost axis, so that vectors stay full
+constexpr Index kMergedTaps = 1024;  // rows of taps are summed apart, so that sums do not drift
 
 // The cycles for one tap of one window, with vectors along `loop`.
 double tap_cost(const PoolLoop& loop, int lanes) {
@@ -18,12 +19,12 @@ double tap_cost(const PoolLoop& loop, int lanes) {
 }
 
 // Makes one loop of two, if the outer one goes on where the inner one ends in every operand.
-bool merge(PoolLoop& inner, PoolLoop& outer) {
+bool merge(PoolLoop& inner, PoolLoop& outer, Index limit) {
   const Index n = inner.count;
   if (n == 1) {
     inner = outer;
-  } else if (outer.count == 1 ||
-             (outer.x == n * inner.x && outer.y == n * inner.y && outer.twin == n * inner.twin)) {
+  } else if (outer.count == 1 || (outer.count <= limit / n && outer.x == n * inner.x &&
+                                  outer.y == n * inner.y && outer.twin == n * inner.twin)) {
     inner.count *= outer.count;
   } else {
     return false;
@@ -34,18 +35,10 @@ bool merge(PoolLoop& inner, PoolLoop& outer) {
 
 // Merges what it can of loops that are listed innermost first, and moves the rest to the front.
 template <class Iterator>
-void merge_all(Iterator first, Iterator last) {
+void merge_all(Iterator first, Iterator last, Index limit = INT64_MAX) {
   for (Iterator next = first + 1; next != last; ++next) {
-    if (!merge(*first, *next)) std::swap(*++first, *next);
+    if (!merge(*first, *next, limit)) std::swap(*++first, *next);
   }
-}
-
-Tiles::Lengths least_lengths(const Array& array) {
-  Tiles::Lengths least{};
-  for (int axis = 0; axis < array.rank; ++axis) {
-    if (std::abs(array.strides[axis]) == 1) least[axis] = kLeastLine;
-  }
-  return least;
 }
 
 }  // namespace
@@ -55,7 +48,9 @@ PoolGeometry::PoolGeometry(const PoolProblem& problem, const Array& x, const Arr
   for (int axis = 0; axis < kMaxPoolAxes; ++axis) {
     const bool exists = axis < x.rank - 2;
     runs_[axis] = exists ? find_runs(axis) : std::vector<Run>(1);
-    if (exists) taps_ *= static_cast<double>(lesser(problem.window[axis], x.shape[axis + 2]));
+    if (!exists) continue;
+    row_taps_ = static_cast<double>(lesser(problem.window[axis], x.shape[axis + 2]));
+    taps_ *= row_taps_;
   }
   cycles_ = (taps_ + 4) * static_cast<double>(y.size()) / 4 + static_cast<double>(x.size()) / 8;
 }
@@ -74,21 +69,35 @@ std::vector<PoolGeometry::Run> PoolGeometry::find_runs(int axis) const {
   return runs;
 }
 
-Tiles PoolGeometry::output_tiles() const {
+Tiles PoolGeometry::tiles(Index least_per_halo) const {
+  // Global pooling leaves y with no order of its own, so x says where the lines lie.
+  Array windows = x_;
+  std::copy_n(y_.shape, y_.rank, windows.shape);
+  Tiles::Lengths least{};
+  for (int axis = 1; axis < x_.rank; ++axis) {
+    if (std::abs(x_.strides[axis]) == 1) least[axis] = kLeastLine;
+    if (axis < 2) continue;
+    const Index halo = (problem_.extent(axis - 2) - 1) / problem_.stride[axis - 2];
+    least[axis] = greater(least[axis], least_per_halo * halo);
+  }
   const double inputs_per_output = static_cast<double>(x_.size()) / static_cast<double>(y_.size());
   const double outputs = std::min(kTileInputs / inputs_per_output, kTileTaps / taps_);
-  Tiles::Lengths least{};
-  // Global pooling leaves y with no order of its own, so x says where the lines lie.
-  if (std::abs(x_.strides[1]) == 1) least[1] = kLeastLine;
-  return {y_, greater(static_cast<Index>(outputs), 32), least};
+  // Enough to fill the vectors in flight, which lie along the taps if a plane has one window.
+  const bool along_taps = y_.size() == y_.shape[0] * y_.shape[1] && least[1] == 0;
+  return {windows, greater(static_cast<Index>(outputs), along_taps ? 4 : kLeastLine), least};
 }
 
-Tiles PoolGeometry::input_tiles() const {
-  Tiles::Lengths least = least_lengths(x_);
+Box PoolGeometry::inputs_owned_by(const Box& windows) const {
+  Box inputs = windows;
   for (int axis = 2; axis < x_.rank; ++axis) {
-    least[axis] = greater(least[axis], 8 * lesser(problem_.extent(axis - 2) - 1, x_.shape[axis]));
+    const auto start = [&](Index output) {
+      if (output == y_.shape[axis]) return x_.shape[axis];
+      return greater(problem_.position(axis - 2, output, 0), 0);
+    };
+    inputs.begin[axis] = start(windows.begin[axis]);
+    inputs.count[axis] = start(windows.end(axis)) - inputs.begin[axis];
   }
-  return {x_, kTileInputs, least};
+  return inputs;
 }
 
 PoolTile PoolGeometry::tile_of_windows(const Box& windows) const {
@@ -146,7 +155,7 @@ PlacedBlock PoolGeometry::place(const std::array<Run, kMaxPoolAxes>& runs, const
     placed.twin += (first - tile.inputs.begin[axis]) * twin.strides[axis];
     placed.y += (run.begin - tile.windows.begin[axis]) * y.strides[axis];
   }
-  merge_all(std::rbegin(block.taps), std::rend(block.taps));
+  merge_all(std::rbegin(block.taps), std::rend(block.taps), kMergedTaps);
 
   std::sort(loops.begin(), loops.end(),
             [](const PoolLoop& a, const PoolLoop& b) { return std::abs(a.x) < std::abs(b.x); });

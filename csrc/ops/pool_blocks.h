@@ -27,9 +27,15 @@ class PoolGeometry {
   double taps() const { return taps_; }  // the most that a window has inside x
   double cycles() const { return cycles_; }
 
-  Tiles output_tiles() const;
-  // Those that neighbours share windows with are long enough that few are done twice.
-  Tiles input_tiles() const;
+  // The most terms that a running sum over a window takes: a row's taps, or the rows.
+  double longest_sum() const { return std::max(row_taps_, taps_ / row_taps_); }
+
+  // Boxes of windows. Along each axis they are at least so many times as long as the halo, which is
+  // the windows outside a box that reach into its inputs.
+  Tiles tiles(Index least_per_halo = 0) const;
+
+  // The inputs from the first window's start to that of the next box. These boxes partition x.
+  Box inputs_owned_by(const Box& windows) const;
 
   PoolTile tile_of_windows(const Box& windows) const;
   // The windows that reach `inputs`, which may be none. The tile's inputs include `inputs`.
@@ -72,7 +78,7 @@ class PoolGeometry {
   const PoolProblem& problem_;
   const Array &x_, &y_;
   std::vector<Run> runs_[kMaxPoolAxes];
-  double taps_ = 1, cycles_ = 0;
+  double taps_ = 1, row_taps_ = 1, cycles_ = 0;
 };
 
 // Whether vectors along the taps would beat vectors along the windows.
