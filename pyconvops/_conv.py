@@ -11,7 +11,7 @@ from ._cpu import repeat
 from ._dtypes import as_result_type
 from ._layers import ALL_GRADIENTS, Gradients
 from ._operands import gather
-from ._types import ActivationLike, Array, IntsLike, PaddingLike, Shape, ShapeLike
+from ._types import ActivationLike, Array, IntsLike, PaddingLike, Result, Shape, ShapeLike
 
 
 def conv(
@@ -28,7 +28,7 @@ def conv(
     activation: ActivationLike = None,
     algorithm: str = "auto",
     out: Array | None = None,
-) -> Array:
+) -> Result:
     """Convolve over 1 to 6 spatial axes. As in deep learning, the filter is not flipped.
 
     Parameters
@@ -142,7 +142,7 @@ def conv_backward_input(
     algorithm: str = "auto",
     out: Array | None = None,
     accumulate: bool = False,
-) -> Array:
+) -> Result:
     """The gradient of `conv`'s data.
 
     Parameters
@@ -194,7 +194,7 @@ def conv_backward_weight(
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     accumulate: bool = False,
-) -> Array:
+) -> Result:
     """The gradient of `conv`'s weights.
 
     Parameters

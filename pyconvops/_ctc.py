@@ -7,7 +7,7 @@ from ._ctc_labels import resolve_labels
 from ._dtypes import arithmetic_code, arithmetic_type, result_type
 from ._operands import as_float, gather
 from ._results import as_accumulate, deliver, target
-from ._types import Array
+from ._types import Array, Result
 
 
 def ctc_loss(
@@ -18,7 +18,7 @@ def ctc_loss(
     *,
     blank: SupportsIndex = 0,
     out: Array | None = None,
-) -> Array:
+) -> Result:
     """The negative log-likelihood of each sequence's labels, over all their alignments.
 
     Parameters
@@ -64,7 +64,7 @@ def ctc_loss_and_grad(
     label_lengths: Array | None = None,
     *,
     blank: SupportsIndex = 0,
-) -> tuple[Array, Array]:
+) -> tuple[Result, Result]:
     """`ctc_loss`, and the gradient of its sum, in one pass.
 
     Parameters
@@ -105,7 +105,7 @@ def ctc_loss_backward(
     blank: SupportsIndex = 0,
     out: Array | None = None,
     accumulate: bool = False,
-) -> Array:
+) -> Result:
     """The gradient of `ctc_loss` in the logits.
 
     Parameters

@@ -11,7 +11,7 @@ from ._cpu import repeat
 from ._dtypes import as_result_type
 from ._layers import ALL_GRADIENTS, Gradients
 from ._operands import gather
-from ._types import ActivationLike, Array, IntsLike, PaddingLike, Shape, ShapeLike
+from ._types import ActivationLike, Array, IntsLike, PaddingLike, Result, Shape, ShapeLike
 
 
 def deconv(
@@ -28,7 +28,7 @@ def deconv(
     activation: ActivationLike = None,
     algorithm: str = "auto",
     out: Array | None = None,
-) -> Array:
+) -> Result:
     """Transposed convolution: the adjoint of `conv` with the same weights and geometry.
 
     Parameters
@@ -139,7 +139,7 @@ def deconv_backward_input(
     algorithm: str = "auto",
     out: Array | None = None,
     accumulate: bool = False,
-) -> Array:
+) -> Result:
     """The gradient of `deconv`'s data.
 
     Parameters
@@ -192,7 +192,7 @@ def deconv_backward_weight(
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     accumulate: bool = False,
-) -> Array:
+) -> Result:
     """The gradient of `deconv`'s weights.
 
     Parameters

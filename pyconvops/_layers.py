@@ -12,7 +12,7 @@ from ._layout import is_channels_last
 from ._operands import as_float
 from ._plans import ADD, STORE, Epilogue, Plan
 from ._results import as_accumulate, as_outs, check_disjoint, deliver, lazily, target
-from ._types import Array
+from ._types import Array, Result
 
 ALL_GRADIENTS = ("x", "w", "b")
 
@@ -29,9 +29,9 @@ class Gradients(NamedTuple):
     Gradients(x=None, w=array([[2., 3.]]), b=array([1.]))
     """
 
-    x: Array
-    w: Array
-    b: Array
+    x: Result
+    w: Result
+    b: Result
 
 
 Gradients.__module__ = "pyconvops"

@@ -8,7 +8,7 @@ from ._cpu import repeat
 from ._layers import ALL_GRADIENTS, Gradients
 from ._linear_plans import plan_linear
 from ._operands import gather
-from ._types import ActivationLike, Array
+from ._types import ActivationLike, Array, Result
 
 
 def linear(
@@ -19,7 +19,7 @@ def linear(
     batch_axes: SupportsIndex | None = None,
     activation: ActivationLike = None,
     out: Array | None = None,
-) -> Array:
+) -> Result:
     """Compute ``x @ w.T + b``.
 
     Parameters

@@ -11,7 +11,7 @@ from ._dtypes import FLOAT32, FLOAT64, arithmetic_type
 from ._errors import ShapeError
 from ._operands import as_float, gather
 from ._transfers import download, upload
-from ._types import Array
+from ._types import Array, Result
 from ._weights_file import BIT_WIDTHS, LEAST_EXPONENT, UINT8, Packed, row_bytes
 
 
@@ -60,7 +60,7 @@ class LogWeights:
         """The bytes that all the weights take."""
         return int(self._codes.size)
 
-    def unpack(self) -> Array:
+    def unpack(self) -> Result:
         """The stored weights, as a new float32 array on the same device."""
         device = device_of(self._codes)
         w = device.empty(self.shape, FLOAT32)

@@ -11,7 +11,7 @@ from ._operands import as_float, gather
 from ._pool_windows import pool_output_shape as pool_output_shape
 from ._pool_windows import pool_window
 from ._results import as_accumulate, deliver, lazily, target
-from ._types import Array, IntsLike, PaddingLike, ShapeLike
+from ._types import Array, IntsLike, PaddingLike, Result, ShapeLike
 
 
 def _problem(arithmetic: DType, window: Window, count_padding: bool = False) -> tuple[Any, ...]:
@@ -36,7 +36,7 @@ def max_pool(
     dilation: IntsLike = 1,
     ceil_mode: bool = False,
     out: Array | None = None,
-) -> Array:
+) -> Result:
     """The largest value in each window. NaN counts as the largest.
 
     Parameters
@@ -84,7 +84,7 @@ def max_pool_backward(
     ceil_mode: bool = False,
     out: Array | None = None,
     accumulate: bool = False,
-) -> Array:
+) -> Result:
     """The gradient of `max_pool`. Each window's goes to its first maximum.
 
     Parameters
@@ -155,7 +155,7 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     out: Array | None = None,
-) -> Array:
+) -> Result:
     """The mean of each window.
 
     Parameters
@@ -202,7 +202,7 @@ def avg_pool_backward(
     count_include_pad: bool = True,
     out: Array | None = None,
     accumulate: bool = False,
-) -> Array:
+) -> Result:
     """The gradient of `avg_pool`.
 
     Parameters

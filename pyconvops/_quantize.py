@@ -11,7 +11,7 @@ from ._geometry import MAX_SPATIAL
 from ._layout import is_channels_last
 from ._operands import as_float, gather
 from ._results import as_accumulate, deliver, target
-from ._types import Array, Shape
+from ._types import Array, Result, Shape
 
 # Beyond the exponents of every float, so that one further out would have the same effect.
 _FAR_EXPONENT = 4096
@@ -23,7 +23,7 @@ def log_quantize(
     max_exponent: SupportsIndex = 0,
     min_exponent: SupportsIndex | None = None,
     out: Array | None = None,
-) -> Array:
+) -> Result:
     """Round to the nearest power of two on a log scale, keeping the sign.
 
     The rounding is exact: a significand above the square root of two rounds up. Zero and NaN stay
@@ -72,7 +72,7 @@ def log_quantize_backward(
     max_exponent: SupportsIndex = 0,
     out: Array | None = None,
     accumulate: bool = False,
-) -> Array:
+) -> Result:
     """The straight-through gradient of `log_quantize`: `gy`, but zero where `x` is beyond the cap.
 
     Parameters

@@ -17,7 +17,7 @@ from ._plans import ADD, STORE, Epilogue, Plan
 from ._quantize import mask_saturated as zero_saturated
 from ._quantize import reshaped
 from ._results import deliver, target
-from ._types import ActivationLike, Array
+from ._types import ActivationLike, Array, Result
 
 
 def quantized_linear(
@@ -28,7 +28,7 @@ def quantized_linear(
     batch_axes: SupportsIndex | None = None,
     activation: ActivationLike = None,
     out: Array | None = None,
-) -> Array:
+) -> Result:
     """Compute ``q(x) @ q(w).T + b``, where `q` is `log_quantize`.
 
     Parameters

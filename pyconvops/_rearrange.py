@@ -13,12 +13,12 @@ from ._layout import is_channels_last
 from ._operands import as_array, converted
 from ._plans import STORE
 from ._results import deliver, target
-from ._types import Array, Shape
+from ._types import Array, Result, Shape
 
 
 def space2depth(
     x: Array, r: SupportsIndex, *, order: str = "dcr", out: Array | None = None
-) -> Array:
+) -> Result:
     """Move each `r` by `r` block of pixels into the channels.
 
     Parameters
@@ -52,7 +52,7 @@ def space2depth(
 
 def depth2space(
     x: Array, r: SupportsIndex, *, order: str = "dcr", out: Array | None = None
-) -> Array:
+) -> Result:
     """Spread the channels over `r` by `r` blocks: the inverse of `space2depth`, and its gradient.
 
     Parameters

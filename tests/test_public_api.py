@@ -1,0 +1,71 @@
+"""The public names and signatures are pinned, and a user's type checker accepts them.
+
+After adding to the API, run `python tests/test_public_api.py > tests/public_api.txt`. No line of
+that file may go, and a function may only gain keywords that have defaults.
+"""
+
+import importlib
+import inspect
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+from fresh_python import run_python
+
+import pyconvops as co
+
+TESTS = Path(__file__).parent
+SUBMODULES = [m.name for m in pkgutil.iter_modules(co.__path__) if not m.name.startswith("_")]
+MODULES = [co, *(importlib.import_module(f"pyconvops.{name}") for name in SUBMODULES)]
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+
+
+def describe(name, value):
+    if inspect.isclass(value):
+        bases = [base.__name__ for base in value.__bases__ if base.__module__ == "builtins"]
+        yield f"class {name}({', '.join(bases)})"
+        for member in sorted(vars(value)):
+            if not member.startswith("_") or member == "__init__":
+                yield from describe(f"{name}.{member}", getattr(value, member))
+    else:
+        yield f"{name}{signature(value) if callable(value) else ''}"
+
+
+def public_api():
+    for module in MODULES:
+        yield f"module {module.__name__}"
+        for name in sorted(getattr(module, "__all__", ())):
+            yield from describe(name, getattr(module, name))
+
+
+def test_names_and_signatures_are_as_pinned():
+    assert list(public_api()) == (TESTS / "public_api.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_nothing_else_looks_public(module):
+    names = {name for name in vars(module) if not name.startswith("_")}
+    assert names - set(SUBMODULES) == set(getattr(module, "__all__", ()))
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_every_name_is_documented(module):
+    manual = " ".join(page.read_text() for page in TESTS.parent.glob("docs/*.md"))
+    for name in getattr(module, "__all__", ()):
+        assert inspect.getdoc(getattr(module, name)), name
+        assert re.search(rf"\b{name}\b", manual), name
+
+
+def test_mypy_accepts_a_users_script(tmp_path):
+    pytest.importorskip("mypy")
+    run_python(TESTS / "typed_script.py", cwd=tmp_path)
+    run_python("-m", "mypy", "--strict", "--config-file=", TESTS / "typed_script.py", cwd=tmp_path)
+
+
+if __name__ == "__main__":
+    print(*public_api(), sep="\n")
