@@ -6,6 +6,7 @@ BUILD ?= build/dev
 CMAKE_ARGS ?=
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+PACKAGE_ARGS ?=
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 # $(call needs,GROUPS) is the prerequisites that install these dependency groups of pyproject.toml.
@@ -52,8 +53,8 @@ format: $(call needs,lint)  ## Format the Python and the C++
 	ruff format .
 	@echo clang-format && clang-format -i $(CXX_SOURCES)
 
-check-package: $(call needs,build package)  ## Build an sdist and its wheel; test that with the oldest NumPy
-	$(PY) tools/check_package.py
+check-package: $(call needs,package)  ## Build an sdist and its wheel; test that with the oldest NumPy
+	$(PY) tools/check_package.py $(PACKAGE_ARGS)
 
 check-all: PYTEST_ARGS = -m "slow or not slow" --hypothesis-profile=thorough
 check-all: $(call needs,torch) lint test check-package  ## Every check, each in its full form
