@@ -62,8 +62,9 @@ class Sequence {
     // The paths that are complete are those that could step into the last blank.
     kernels_.advance(layout_, {scores(), 0, can_skip(), false}, states_, spare(), next_);
     const double significand = spare()[length_], exponent = spare()[layout_.pitch + length_];
-    is_precise_ = exponent == -kInfinity || 2 * static_cast<double>(frames_) - exponent <
-                                                0.125 / std::numeric_limits<T>::epsilon();
+    // No path at all may also mean that every exponent overflowed.
+    constexpr double kExactExponents = 0.125 / std::numeric_limits<T>::epsilon();
+    is_precise_ = 2 * static_cast<double>(frames_) - exponent < kExactExponents;
     return std::max(log_sums - std::log(significand) - exponent * std::numbers::ln2, 0.0);
   }
 

@@ -164,9 +164,10 @@ __global__ void __launch_bounds__(2 * kThreads)
     __syncthreads();
     if (step == pass.frames) break;
     const Index t = pass.backwards ? pass.frames - 1 - step : step;
-    const T largest = pass.softmax(t).largest;
+    const double largest = pass.softmax(t).largest;
     for (Index state = threadIdx.x; state < pass.states(); state += blockDim.x) {
-      const T score = pass.logit(t, state % 2 == 1 ? pass.label(state / 2) : batch.blank) - largest;
+      const Index spelled = state % 2 == 1 ? pass.label(state / 2) : batch.blank;
+      const double score = pass.logit(t, spelled) - largest;
       pass.after(step + 1)[state] = pass.arriving(pass.after(step), state) * Wide<T>::exp(score);
     }
   }
