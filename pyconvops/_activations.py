@@ -45,8 +45,9 @@ def as_activation(value: Any) -> Activation:
 def times_derivative(
     device: Device, arithmetic: DType, activation: Activation, gy: Array, y: Array
 ) -> Array:
-    """A new array in the arithmetic type: `gy` times the derivative at the activated output `y`."""
-    product = device.empty(gy.shape, arithmetic, is_channels_last(gy))
+    """A new array: `gy` times the derivative at the activated output `y`."""
+    is_exact = activation in (_BY_NAME["relu"], _BY_NAME["relu6"])  # their derivatives are 0 or 1
+    product = device.empty(gy.shape, gy.dtype if is_exact else arithmetic, is_channels_last(gy))
     arrays = [gy, y, product]
     if not 1 <= gy.ndim <= MAX_SPATIAL + 2:
         arrays = [array.reshape(-1) for array in arrays]
