@@ -1,85 +1,126 @@
-// The primitives by their definition, one product at a time.
+// From the primitives' operands to a layer that an algorithm can run.
 #include "conv/conv.h"
 
+#include <algorithm>
+
+#include "conv/algorithms.h"
+#include "conv/cost_model.h"
+#include "conv/reader.h"
+#include "conv/staging.h"
 #include "core/isa.h"
-#include "core/padding.h"
-#include "core/threads.h"
+#include "core/scratch.h"
 #include "kernels/rows.h"
 #include "ops/elementwise.h"
 
 namespace convops::cpu {
 namespace {
 
-struct Dense {
-  std::vector<double> values;
-  Array array;
-  Dense(const Array& like, bool copy) : values(like.size() + 1), array(like) {
-    array.data = values.data();
-    array.dtype = DType::f64;
-    Index stride = 1;
-    for (int axis = like.rank - 1; axis >= 0; stride *= like.shape[axis--]) {
-      array.strides[axis] = stride;
-    }
-    if (copy) apply_epilogue(DType::f64, like, array, {});
-  }
-};
+// Runs the epilogue on sums that have no terms.
+void write_zeros(DType arithmetic, const Array& result, const Epilogue& epilogue) {
+  if (result.size() == 0) return;
+  double zero = 0;
+  Array zeros{&zero, DType::f64, result.rank};
+  std::copy_n(result.shape, result.rank, zeros.shape);
+  apply_epilogue(arithmetic, zeros, result, epilogue);
+}
 
-template <class Body>
-void for_each_product(const ConvProblem& p, const Array& x, const Array& w, const Array& y,
-                      const Body& body) {
-  if (w.size() == 0) return;
-  for (Index o = 0; o < y.size(); ++o) {
-    check_interrupt();
-    const Index co = o / y.strides[1] % y.shape[1], group = co / (w.shape[0] / p.groups);
-    for (Index t = 0; t < w.strides[1]; ++t) {
-      Index offset = o / y.strides[0] * x.strides[0] + group * w.shape[1] * x.strides[1];
-      bool inside = true;
-      for (int a = 2; a < x.rank; ++a) {
-        const Index position = o / y.strides[a] % y.shape[a] * p.stride[a - 2] +
-                               t / w.strides[a] % w.shape[a] * p.dilation[a - 2] - p.before[a - 2];
-        const Index source =
-            padded_source(position, x.shape[a], p.padding_mode, p.before[a - 2], p.after[a - 2]);
-        inside &= source != kZeroPadding;
-        offset += source * x.strides[a];
-      }
-      for (Index c = 0; inside && c < w.shape[1]; ++c) {
-        body(offset + c * x.strides[1], co * w.strides[0] + c * w.strides[1] + t, o);
-      }
-    }
+bool kernels_can_add(const Epilogue& epilogue, const Array& result, DType arithmetic) {
+  const Array& residual = epilogue.residual;
+  for (int a = 0; a < result.rank; ++a) {
+    if (result.shape[a] > 1 && residual.strides[a] != result.strides[a]) return false;
   }
+  return is_clamp(epilogue.activation) && residual.dtype == arithmetic &&
+         result.dtype == arithmetic;
+}
+
+// x and y are the convolution's, whichever of them is the result.
+void run_data_pass(const ConvProblem& problem, Pass pass, Array x, const Array& w, Array y,
+                   const Epilogue& epilogue, PreparedWeights* prepared) {
+  const DType arithmetic = problem.arithmetic;
+  Array& result = pass == Pass::forward ? y : x;
+  if (y.size() == 0 || w.size() == 0 || (pass == Pass::backward_input && x.size() == 0)) {
+    return write_zeros(arithmetic, result, epilogue);
+  }
+  if (epilogue.residual.data != nullptr && !kernels_can_add(epilogue, result, arithmetic)) {
+    const Array out = result;
+    const Scratch<char> sums(out.size() * item_size(arithmetic));
+    result = dense_like(out, sums.data(), arithmetic);
+    run_data_pass(problem, pass, x, w, y, {}, prepared);
+    return apply_epilogue(arithmetic, result, out, epilogue);
+  }
+
+  Layer layer = make_layer(problem, pass, x, w, y);
+  layer.residual = epilogue.residual.data;
+  layer.activation = epilogue.activation;
+  layer.accumulate = epilogue.accumulate;
+  layer.prepared = prepared;
+  with_arithmetic(arithmetic, [&]<class T>(T) {
+    const Array& bias = epilogue.bias;
+    const Index channels = result.shape[1], room = bias.data != nullptr ? channels + kSlack : 0;
+    const Scratch<T> padded(room);
+    if (bias.data != nullptr) {
+      kernels<RowKernels<T>>().load(bias.data, bias.dtype, bias.strides[0], channels,
+                                    padded.data());
+      std::fill(padded.data() + channels, padded.data() + room, T{0});
+      layer.bias = padded.data();
+    }
+    const auto is_padded = [](const Axis& axis) { return axis.before > 0 || axis.after > 0; };
+    if (layer.transposed() && layer.padding_mode != PaddingMode::zeros) {
+      if (std::ranges::any_of(layer.axes, is_padded)) return run_folded(layer);
+      layer.padding_mode = PaddingMode::zeros;
+    }
+    run_layer(layer);
+  });
+}
+
+void run_with_converted_weights(Layer layer, const Choice& choice) {
+  Filter& filter = layer.filter;
+  const Array stored = filter_array(layer);
+  const Scratch<char> room(layer.weights() * item_size(layer.arithmetic));
+  const Array dense = dense_like(stored, room.data(), layer.arithmetic);
+  apply_epilogue(layer.arithmetic, stored, dense, {});
+  const Index rows = dense.shape[0] / layer.groups;
+  filter = {
+      dense.data,       dense.dtype,      rows * dense.strides[0],
+      dense.strides[0], dense.strides[1], dense_strides(layer.lengths(&Axis::taps), layer.rank)};
+  if (layer.transposed()) std::swap(filter.source_stride, filter.target_stride);
+  choice.run(layer, choice.cycles);
 }
 
 }  // namespace
 
-void conv_forward(const ConvProblem& p, const Array& x, const Array& w, const Array& y,
-                  const Epilogue& epilogue, PreparedWeights*) {
-  Dense a(x, true), b(w, true), c(y, false);
-  for_each_product(p, a.array, b.array, c.array,
-                   [&](Index i, Index k, Index o) { c.values[o] += a.values[i] * b.values[k]; });
-  apply_epilogue(p.arithmetic, c.array, y, epilogue);
+void run_layer(const Layer& layer) {
+  const Choice choice = choose_algorithm(layer);
+  const bool weights_serve = layer.filter.dtype == layer.arithmetic || choice.converts_weights ||
+                             layer.pass == Pass::backward_weight;
+  if (layer.taps() > kMostTaps || phase_count(layer) > kMostPhases) return run_in_parts(layer);
+  weights_serve ? choice.run(layer, choice.cycles) : run_with_converted_weights(layer, choice);
 }
 
-void conv_backward_input(const ConvProblem& p, const Array& gy, const Array& w, const Array& gx,
-                         const Epilogue& epilogue, PreparedWeights*) {
-  Dense a(gx, false), b(w, true), c(gy, true);
-  for_each_product(p, a.array, b.array, c.array,
-                   [&](Index i, Index k, Index o) { a.values[i] += c.values[o] * b.values[k]; });
-  apply_epilogue(p.arithmetic, a.array, gx, epilogue);
+void conv_forward(const ConvProblem& problem, const Array& x, const Array& w, const Array& y,
+                  const Epilogue& epilogue, PreparedWeights* prepared) {
+  run_data_pass(problem, Pass::forward, x, w, y, epilogue, prepared);
 }
 
-void conv_backward_weight(const ConvProblem& p, const Array& gy, const Array& x, const Array& gw,
-                          bool accumulate) {
-  Dense a(x, true), b(gw, false), c(gy, true);
-  for_each_product(p, a.array, b.array, c.array,
-                   [&](Index i, Index k, Index o) { b.values[k] += c.values[o] * a.values[i]; });
-  apply_epilogue(p.arithmetic, b.array, gw, {{}, {}, {}, accumulate});
+void conv_backward_input(const ConvProblem& problem, const Array& gy, const Array& w,
+                         const Array& gx, const Epilogue& epilogue, PreparedWeights* prepared) {
+  run_data_pass(problem, Pass::backward_input, gx, w, gy, epilogue, prepared);
 }
 
-std::vector<Candidate> conv_candidates(const ConvProblem&, Pass, const Array&, const Array&,
-                                       const Array&) {
-  return {};
+void conv_backward_weight(const ConvProblem& problem, const Array& gy, const Array& x,
+                          const Array& gw, bool accumulate) {
+  if (gy.size() == 0 || gw.size() == 0) {
+    return write_zeros(problem.arithmetic, gw, {{}, {}, {}, accumulate});
+  }
+  Layer layer = make_layer(problem, Pass::backward_weight, x, gw, gy);
+  layer.accumulate = accumulate;
+  run_layer(layer);
 }
 
-void force_conv_algorithm(const std::string&) {}
+std::vector<Candidate> conv_candidates(const ConvProblem& problem, Pass pass, const Array& x,
+                                       const Array& w, const Array& y) {
+  if (x.size() == 0 || w.size() == 0 || y.size() == 0) return {};
+  return list_algorithms(make_layer(problem, pass, x, w, y));
+}
 
 }  // namespace convops::cpu

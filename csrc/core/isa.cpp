@@ -20,18 +20,16 @@ const char* isa_name(Isa isa) {
 
 std::vector<Isa> available_isas() {
   std::vector<Isa> isas{Isa::portable};
-#if defined(__x86_64__)
+#if defined(CONVOPS_ONLY_ISA)
+  isas = {Isa::CONVOPS_ONLY_ISA};  // a build for tests, perhaps emulated
+#elif defined(__x86_64__)
   // These also ask whether the system saves the wide registers. Every CPU with AVX2 has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
   isas.push_back(Isa::avx2);
-#if defined(CONVOPS_EMULATE_AVX512)
-  isas.push_back(Isa::avx512);
-#else
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     isas.push_back(Isa::avx512);
   }
-#endif
 #elif defined(__aarch64__)
   isas.push_back(Isa::neon);
 #endif

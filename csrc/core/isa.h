@@ -30,6 +30,9 @@ namespace neon { template <class Table> const Table& table(); }
 
 template <class Table>
 const Table& kernels() {
+#if defined(CONVOPS_ONLY_ISA)
+  return CONVOPS_ONLY_ISA::table<Table>();
+#else
   switch (active_isa()) {
 #if defined(__x86_64__)
     case Isa::avx2:
@@ -43,6 +46,7 @@ const Table& kernels() {
     default:
       return portable::table<Table>();
   }
+#endif
 }
 
 }  // namespace convops

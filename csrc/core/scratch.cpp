@@ -17,20 +17,6 @@ constexpr bool kKeepBlocks = true;
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
-ScratchBlock allocate(std::size_t bytes) {
-  if (bytes > PTRDIFF_MAX / 2) throw std::bad_alloc();
-  // Huge pages spare the TLB when a large panel is streamed.
-  const bool huge = kKeepBlocks && bytes >= kHugePage;
-  const std::size_t alignment = huge ? kHugePage : kCacheLine;
-  if (kKeepBlocks) bytes = (bytes + alignment - 1) / alignment * alignment;
-  void* data = nullptr;
-  if (posix_memalign(&data, alignment, bytes) != 0) throw std::bad_alloc();
-#if defined(MADV_HUGEPAGE)
-  if (huge) madvise(data, bytes, MADV_HUGEPAGE);
-#endif
-  return {data, bytes};
-}
-
 // A thread's idle blocks, smallest first.
 class Shelf {
  public:
@@ -47,7 +33,7 @@ class Shelf {
     if (fit < count_ && blocks_[fit].bytes / 4 <= std::max(bytes, kSmall)) return remove(fit);
     // The new block supersedes one of nearly its size.
     if (fit > 0 && blocks_[fit - 1].bytes >= bytes / 4) std::free(remove(fit - 1).data);
-    return allocate(bytes);
+    return allocate_block(bytes);
   }
 
   void put(ScratchBlock block) noexcept {
@@ -86,6 +72,20 @@ class Shelf {
 thread_local Shelf shelf;
 
 }  // namespace
+
+ScratchBlock allocate_block(std::size_t bytes) {
+  if (bytes > PTRDIFF_MAX / 2) throw std::bad_alloc();
+  // Huge pages spare the TLB when a large panel is streamed.
+  const bool huge = kKeepBlocks && bytes >= kHugePage;
+  const std::size_t alignment = huge ? kHugePage : kCacheLine;
+  if (kKeepBlocks) bytes = (bytes + alignment - 1) / alignment * alignment;
+  void* data = nullptr;
+  if (posix_memalign(&data, alignment, bytes) != 0) throw std::bad_alloc();
+#if defined(MADV_HUGEPAGE)
+  if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+  return {data, bytes};
+}
 
 ScratchBlock take_scratch(std::size_t bytes) { return shelf.take(bytes); }
 

@@ -16,7 +16,9 @@ struct ScratchBlock {
   std::size_t bytes = 0;
 };
 
-ScratchBlock take_scratch(std::size_t bytes);  // throws std::bad_alloc
+// Both throw std::bad_alloc. The first is for memory that outlives a call, and ends in std::free.
+ScratchBlock allocate_block(std::size_t bytes);
+ScratchBlock take_scratch(std::size_t bytes);
 void return_scratch(ScratchBlock block) noexcept;
 
 // Uninitialised memory for `count` elements, aligned to a cache line.

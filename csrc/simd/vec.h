@@ -37,6 +37,16 @@ CONVOPS_INLINE Vec<T> load(const T* p) {
   return load_as<Vec<T>>(p);
 }
 
+// For a vector that several instructions use. GCC would otherwise load it again in each of them.
+template <class T>
+CONVOPS_INLINE Vec<T> load_once(const T* p) {
+  Vec<T> v = load(p);
+#if defined(__x86_64__) && !defined(CONVOPS_EMULATE_AVX512)
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
 template <class T>
 CONVOPS_INLINE void store(T* p, Vec<T> v) {
   store_as(p, v);

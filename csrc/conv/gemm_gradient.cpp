@@ -1,0 +1,188 @@
+// The weight gradient as matrix products that sum over the steps of each box.
+#include <algorithm>
+
+#include "conv/algorithms.h"
+#include "conv/blocking.h"
+#include "conv/operand.h"
+#include "conv/weight_sums.h"
+#include "core/isa.h"
+#include "core/threads.h"
+#include "kernels/product.h"
+
+namespace convops::cpu {
+namespace {
+
+// Rows are taps of source channels, and columns target channels, so the sums come out transposed.
+// With one tap the roles can be exchanged, and the sums go straight into the filter.
+bool exchanges_roles(const Layer& layer, Index lanes) {
+  const auto used = [&](Index channels) { return 1.0 * channels / round_up(channels, lanes); };
+  return layer.taps() == 1 && used(layer.source_channels) > 0.9 * used(layer.target_channels);
+}
+
+Blocking choose_blocking(const Layer& layer, const Registers& registers, bool exchanged) {
+  const Index taps = layer.taps(), steps = step_count(layer);
+  const Index rows = exchanged ? layer.target_channels : layer.source_channels;
+  const Index columns = exchanged ? layer.source_channels : layer.target_channels;
+  const Index width = registers.panel_for(columns);
+  // Few steps leave room for long rows of sums, which are then written in order.
+  const Index widest = std::min(registers.block / lesser(steps, 256), 2 * registers.block / taps);
+  const Index column_block =
+      even_part(ceil_div(columns, width), greater(1, widest / width)) * width;
+  const Index tallest = std::clamp<Index>(2 * registers.block / (taps * column_block), 1, 256);
+  const Index row_block = tallest < 16
+                              ? even_part(rows, tallest)
+                              : lesser(rows, even_part(ceil_div(rows, 16), tallest / 16) * 16);
+  Blocking blocking{
+      {}, 1, exchanged ? column_block : row_block, exchanged ? row_block : column_block};
+  if (row_block == rows && width >= columns) {
+    const Index fit = lesser(128 / greater(rows, width), tallest / rows);
+    blocking.groups = even_part(layer.groups, greater(fit, 1));
+  }
+  const double held =
+      blocking.groups * round_up(blocking.sources, layer.source.interleaved ? 16 : 1);
+  blocking.box = choose_box(layer, {256, 1.5 * registers.block / held, 8});
+  return blocking;
+}
+
+template <class T>
+class Worker {
+ public:
+  Worker(const Sweep& sweep, const Blocking& blocking, bool exchanged, Index parts,
+         const WeightSums<T>& totals)
+      : layer_(sweep.layer),
+        sweep_(sweep),
+        totals_(totals),
+        kernels_(kernels<ProductKernels<T>>()),
+        exchanged_(exchanged),
+        parts_(parts),
+        taps_(layer_.taps()),
+        width_(Registers(layer_.arithmetic)
+                   .panel_for(exchanged ? layer_.source_channels : layer_.target_channels)),
+        pitch_(spread_pitch<T>(blocking.targets, kernels_.lanes)),
+        source_(sweep, Operand<T>::source,
+                exchanged || layer_.source.interleaved ? Operand<T>::pixels : Operand<T>::planes,
+                blocking.groups * blocking.sources, kernels_.lanes),
+        target_(sweep, Operand<T>::target,
+                !exchanged || layer_.target.interleaved ? Operand<T>::pixels : Operand<T>::planes,
+                blocking.groups * blocking.targets, kernels_.lanes),
+        sums_(exchanged ? 0 : blocking.groups * blocking.sources * taps_ * pitch_) {}
+
+  void run(const Task& task) {
+    const Range boxes = part_of(task.piece, parts_, sweep_.boxes);
+    panels_.clear();
+    for_each_part({0, exchanged_ ? task.sources.count : task.targets.count}, width_,
+                  [&](Range panel) { panels_.push_back({panel.begin, panel.begin, panel.count}); });
+    listed_for_ = {};
+    for (Index i = boxes.begin; i < boxes.end(); ++i) {
+      check_interrupt();
+      multiply(task, sweep_.box(i), i > boxes.begin);
+    }
+    for (Index g = 0; !exchanged_ && g < task.groups.count; ++g) {
+      totals_.write_transposed(task.piece, task.groups.begin + g, task.sources, task.targets,
+                               &sums_[g * task.sources.count * taps_ * pitch_], pitch_);
+    }
+  }
+
+ private:
+  void multiply(const Task& task, const Box& box, bool add) {
+    const Index sources = layer_.source_channels, targets = layer_.target_channels;
+    // The operand that gives the vectors is copied, since each of them is read many times.
+    const Tile<T> x = source_.fetch(box, span_of(task.groups, task.sources, sources), !exchanged_);
+    const Tile<T> gy = target_.fetch(box, span_of(task.groups, task.targets, targets), exchanged_);
+    list_segments(box, x, gy);
+    const Tile<T>&a = exchanged_ ? gy : x, &b = exchanged_ ? x : gy;
+    list_rows(task, a);
+    T* sums = sums_.data();
+    Batch batch{task.groups.count, sources * x.channel_pitch, targets, sources * taps_ * pitch_};
+    if (exchanged_) {
+      sums = totals_.part(task.piece) +
+             totals_.offset(task.groups.begin, task.sources.begin, task.targets.begin);
+      batch = {task.groups.count, targets * gy.channel_pitch, sources, sources * targets};
+    }
+    kernels_.outer({.a = a.data,
+                    .a_rows = operand_rows_.data(),
+                    .a_step = a.pixel_pitch,
+                    .b = b.data,
+                    .b_step = b.pixel_pitch,
+                    .c = sums,
+                    .c_rows = sum_rows_.data(),
+                    .rows = count_of(sum_rows_),
+                    .panels = panels_.data(),
+                    .panel_count = count_of(panels_),
+                    .segments = segments_.data(),
+                    .segment_count = count_of(segments_),
+                    .finish = {add || totals_.adds() ? sums : nullptr},
+                    .batch = batch});
+  }
+
+  void list_segments(const Box& box, const Tile<T>& x, const Tile<T>& gy) {
+    segments_.clear();
+    for_each_line(sweep_, box, [&](Index source, Index target, Index length) {
+      source *= x.pixel_pitch;
+      target *= gy.pixel_pitch;
+      segments_.push_back({exchanged_ ? target : source, exchanged_ ? source : target, length});
+    });
+  }
+
+  void list_rows(const Task& task, const Tile<T>& a) {
+    if (listed_for_ == std::pair(a.pixel_pitch, a.channel_pitch)) return;
+    listed_for_ = {a.pixel_pitch, a.channel_pitch};
+    if (exchanged_) {
+      fill_offsets(operand_rows_, {task.targets.count}, {a.channel_pitch}, 1);
+      fill_offsets(sum_rows_, {task.targets.count}, {layer_.source_channels}, 1);
+      return;
+    }
+    // The rows of a register tile should share cache lines.
+    const Index channels = task.sources.count;
+    const bool by_tap = a.channel_pitch == 1;
+    operand_rows_.resize(channels * taps_);
+    sum_rows_.resize(channels * taps_);
+    for (Index t = 0; t < taps_; ++t) {
+      const Sweep::Tap& tap = sweep_.taps[t];
+      for (Index c = 0; c < channels; ++c) {
+        const Index row = by_tap ? t * channels + c : c * taps_ + t;
+        operand_rows_[row] = tap.pixel * a.pixel_pitch + c * a.channel_pitch;
+        sum_rows_[row] = (c * taps_ + tap.index) * pitch_;
+      }
+    }
+  }
+
+  const Layer& layer_;
+  const Sweep& sweep_;
+  const WeightSums<T>& totals_;
+  const ProductKernels<T>& kernels_;
+  const bool exchanged_;
+  const Index parts_, taps_, width_, pitch_;
+  Operand<T> source_, target_;
+  const Scratch<T> sums_;
+  std::vector<Panel> panels_;
+  std::vector<Segment> segments_;
+  std::vector<Index> operand_rows_, sum_rows_;
+  std::pair<Index, Index> listed_for_;
+};
+
+}  // namespace
+
+void gemm_channels_gradient(const Layer& layer, double cycles) {
+  const Registers registers(layer.arithmetic);
+  const bool exchanged = exchanges_roles(layer, registers.lanes);
+  Blocking blocking = choose_blocking(layer, registers, exchanged);
+  const Sweep sweep(layer, blocking.box);
+  const Index parts = choose_parts(layer, sweep.boxes, (0.6 * layer.weights() + 2000) / cycles);
+  const Index width =
+      registers.panel_for(exchanged ? layer.source_channels : layer.target_channels);
+  const Index rows = exchanged || layer.taps() < 4 ? 16 : layer.source.interleaved ? 8 : 1;
+  blocking = share_out(layer, blocking, {1, exchanged ? width : rows, exchanged ? rows : width},
+                       cycles, parts);
+  const Tasks tasks(layer, blocking, parts);
+  with_arithmetic(layer.arithmetic, [&]<class T>(T) {
+    const WeightSums<T> totals(layer, parts, exchanged && sweep.boxes == 1);
+    parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
+      Worker<T> worker(sweep, blocking, exchanged, parts, totals);
+      for (Index i = 0; queue.next(i);) worker.run(tasks[i]);
+    });
+    totals.add_up();
+  });
+}
+
+}  // namespace convops::cpu

@@ -1,0 +1,155 @@
+#include "conv/layer.h"
+
+#include <cstdlib>
+#include <utility>
+
+namespace convops::cpu {
+namespace {
+
+bool is_pointwise(const Axis& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.origin == 0 && axis.source == axis.target;
+}
+
+Tensor make_tensor(const Array& array) { return {array.data, array.dtype, array.strides[1]}; }
+
+void find_order(Tensor& tensor, Index channels, Index inner_length, int inner) {
+  constexpr Index kFewestInterleaved = 4;
+  tensor.interleaved =
+      channels >= kFewestInterleaved &&
+      (inner_length == 1 || std::abs(tensor.channel_stride) < std::abs(tensor.strides[inner]));
+}
+
+void append_axis(Layer& layer, const Axis& axis, Index x_stride, Index y_stride, Index w_stride) {
+  if (is_pointwise(axis) && axis.source == 1) return;
+  int a = layer.rank;
+  Index outer_length = 1;
+  if (a > 0 && is_pointwise(axis) && is_pointwise(layer.axes[a - 1]) &&
+      layer.source.strides[a - 1] == x_stride * axis.source &&
+      layer.target.strides[a - 1] == y_stride * axis.target) {
+    outer_length = layer.axes[--a].source;
+  }
+  layer.axes[a] = axis;
+  layer.axes[a].source *= outer_length;
+  layer.axes[a].target *= outer_length;
+  layer.source.strides[a] = x_stride;
+  layer.target.strides[a] = y_stride;
+  layer.filter.strides[a] = w_stride;
+  layer.rank = a + 1;
+}
+
+const void* advance(const void* data, Index count, DType dtype) {
+  return data == nullptr ? nullptr : static_cast<const char*>(data) + count * item_size(dtype);
+}
+
+}  // namespace
+
+Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Array& w,
+                 const Array& y) {
+  Layer layer;
+  layer.pass = pass;
+  layer.arithmetic = problem.arithmetic;
+  layer.padding_mode = problem.padding_mode;
+  layer.direct = problem.direct;
+  layer.log_quantize = problem.log_quantize;
+  layer.groups = problem.groups;
+  layer.source_channels = w.shape[1];
+  layer.target_channels = w.shape[0] / problem.groups;
+  layer.source = make_tensor(x);
+  layer.target = make_tensor(y);
+  layer.filter = {w.data, w.dtype, layer.target_channels * w.strides[0], w.strides[0],
+                  w.strides[1]};
+
+  append_axis(layer, {x.shape[0], x.shape[0]}, x.strides[0], y.strides[0], 0);
+  for (int a = 2; a < x.rank; ++a) {
+    const Index stride = y.shape[a] > 1 ? problem.stride[a - 2] : 1;
+    const Index dilation = w.shape[a] > 1 ? problem.dilation[a - 2] : 1;
+    const Index before = problem.before[a - 2], after = problem.after[a - 2];
+    Axis axis{x.shape[a], y.shape[a], w.shape[a], stride, dilation, -before, before, after};
+    // With one position of y, any stride will do. This one gives each phase a single tap.
+    if (axis.target == 1 && dilation == 1) axis.stride = axis.taps;
+    append_axis(layer, axis, x.strides[a], y.strides[a], w.strides[a]);
+  }
+  if (layer.rank == 0) layer.rank = 1;
+
+  const int inner = layer.inner();
+  find_order(layer.source, x.shape[1], layer.axes[inner].source, inner);
+  find_order(layer.target, y.shape[1], layer.axes[inner].target, inner);
+  if (layer.transposed()) {
+    std::swap(layer.source, layer.target);
+    std::swap(layer.source_channels, layer.target_channels);
+    std::swap(layer.filter.source_stride, layer.filter.target_stride);
+    for (Axis& axis : layer.axes) std::swap(axis.source, axis.target);
+  }
+  return layer;
+}
+
+Layer Layer::slice_target(int a, Index begin, Index count) const {
+  Layer part = *this;
+  part.axes[a].target = count;
+  part.axes[a].origin += transposed() ? -begin : begin * axes[a].stride;
+  part.target.data = target.at(begin * target.strides[a]);
+  part.residual = advance(residual, begin * target.strides[a], arithmetic);
+  part.prepared = nullptr;
+  return part;
+}
+
+Layer Layer::slice_taps(int a, Index begin, Index count) const {
+  Layer part = *this;
+  part.axes[a].taps = count;
+  part.axes[a].origin += begin * axes[a].dilation;
+  part.filter.data = filter.at(begin * filter.strides[a]);
+  part.prepared = nullptr;
+  return part;
+}
+
+Layer Layer::sums_into(const Tensor& sums) const {
+  Layer part = *this;
+  part.target = sums;
+  part.bias = part.residual = nullptr;
+  part.activation = {};
+  part.accumulate = false;
+  return part;
+}
+
+Layer Layer::slice_channels(Index group, Index begin, Index count) const {
+  const Index channel = group * target_channels + begin;
+  const Index weight = group * filter.group_stride + begin * filter.target_stride;
+  Layer part = *this;
+  part.groups = 1;
+  part.target_channels = count;
+  part.source.data = source.at(group * source_channels * source.channel_stride);
+  part.target.data = target.at(channel * target.channel_stride);
+  part.filter.data = filter.at(weight);
+  part.bias = advance(bias, channel, arithmetic);
+  part.residual = advance(residual, channel * target.channel_stride, arithmetic);
+  part.prepared = nullptr;
+  return part;
+}
+
+Array filter_array(const Layer& layer) {
+  const Filter& filter = layer.filter;
+  Array array{filter.data,
+              filter.dtype,
+              2,
+              {layer.target_channels, layer.source_channels},
+              {filter.target_stride, filter.source_stride}};
+  if (layer.transposed()) array = array.swap_axes(0, 1);
+  array.shape[0] *= layer.groups;
+  for (int a = 0; a < layer.rank; ++a) {
+    if (layer.axes[a].taps == 1) continue;
+    array.shape[array.rank] = layer.axes[a].taps;
+    array.strides[array.rank++] = filter.strides[a];
+  }
+  return array;
+}
+
+Array dense_like(const Array& array, void* data, DType dtype) {
+  Array dense = array;
+  dense.data = data;
+  dense.dtype = dtype;
+  Index stride = 1;
+  for (int a = array.rank - 1; a >= 0; stride *= array.shape[a--]) dense.strides[a] = stride;
+  return dense;
+}
+
+}  // namespace convops::cpu

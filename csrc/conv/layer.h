@@ -1,0 +1,102 @@
+// A convolution as the algorithms see it: with the batch as one more axis, and with no more axes
+// than it needs.
+#pragma once
+
+#include <array>
+
+#include "conv/conv.h"
+#include "core/integers.h"
+
+namespace convops::cpu {
+
+constexpr int kMaxAxes = kMaxSpatial + 1;
+using Point = std::array<Index, kMaxAxes>;
+
+// Tap t joins position o of y with position o * stride + t * dilation + origin of x.
+struct Axis {
+  Index source = 1, target = 1;  // lengths
+  Index taps = 1, stride = 1, dilation = 1, origin = 0;
+  Index before = 0, after = 0;  // how far a padding mode reaches
+};
+
+struct Tensor {
+  void* data = nullptr;
+  DType dtype = DType::f32;
+  Index channel_stride = 0;
+  Point strides = {};
+  bool interleaved = false;  // a pixel's channels lie together, and are worth a vector
+
+  void* at(Index offset) const { return static_cast<char*>(data) + offset * item_size(dtype); }
+  template <class T>
+  bool holds() const {
+    return dtype == kArithmeticType<T>;
+  }
+};
+
+struct Filter {
+  void* data = nullptr;
+  DType dtype = DType::f32;
+  Index group_stride = 0, target_stride = 0, source_stride = 0;
+  Point strides = {};
+
+  void* at(Index offset) const { return static_cast<char*>(data) + offset * item_size(dtype); }
+};
+
+// The forward pass reads x and writes y. The input gradient is `transposed`: its source is gy and
+// its target gx. The weight gradient reads x as its source and gy as its target, and writes the
+// filter. No length is zero.
+struct Layer {
+  Pass pass = Pass::forward;
+  DType arithmetic = DType::f32;
+  PaddingMode padding_mode = PaddingMode::zeros;  // zeros, if transposed
+  bool direct = false, log_quantize = false;
+  Index groups = 1, source_channels = 1, target_channels = 1;  // the channels of one group
+  int rank = 0;
+  Axis axes[kMaxAxes];
+  Tensor source, target;
+  Filter filter;
+
+  const void* bias = nullptr;      // of the arithmetic type, with a spare vector at the end
+  const void* residual = nullptr;  // like the target in type and strides; only before a clamp
+  Activation activation;
+  bool accumulate = false;
+  PreparedWeights* prepared = nullptr;
+
+  bool transposed() const { return pass == Pass::backward_input; }
+  int inner() const { return rank - 1; }
+  Index product(Index Axis::* length) const {
+    Index total = 1;
+    for (int a = 0; a < rank; ++a) total *= axes[a].*length;
+    return total;
+  }
+  Point lengths(Index Axis::* length) const {
+    Point all = {};
+    for (int a = 0; a < rank; ++a) all[a] = axes[a].*length;
+    return all;
+  }
+  Index taps() const { return product(&Axis::taps); }
+  Index weights() const { return groups * source_channels * target_channels * taps(); }
+
+  // The same layer, for `count` positions of the target's axis `a` from `begin` on.
+  Layer slice_target(int a, Index begin, Index count) const;
+  // The same layer, for `count` taps of axis `a` from `begin` on.
+  Layer slice_taps(int a, Index begin, Index count) const;
+  // The same layer, for `count` target channels of one group.
+  Layer slice_channels(Index group, Index begin, Index count) const;
+  // The same layer, with plain sums going into another target.
+  Layer sums_into(const Tensor& sums) const;
+};
+
+inline bool is_clamp(const Activation& activation) { return activation.kind <= Activation::relu6; }
+
+// x, w and y are the convolution's operands or their gradients, whichever the pass has.
+Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Array& w,
+                 const Array& y);
+
+// The filter as the caller gave it, but without its axes of one tap.
+Array filter_array(const Layer& layer);
+
+// An array of this shape in C order.
+Array dense_like(const Array& array, void* data, DType dtype);
+
+}  // namespace convops::cpu

@@ -1,0 +1,204 @@
+#include "conv/staging.h"
+
+#include <algorithm>
+
+#include "conv/algorithms.h"
+#include "conv/sweep.h"
+#include "core/padding.h"
+#include "core/scratch.h"
+#include "core/threads.h"
+#include "ops/elementwise.h"
+
+namespace convops::cpu {
+namespace {
+
+constexpr Index kStageBytes = 2 << 20;
+
+// Dense sums for all the channels of a box of the target, in the target's own memory order.
+class Stage {
+ public:
+  Stage(const Layer& layer, const Point& size)
+      : channels_(layer.groups * layer.target_channels),
+        count_(volume(size, layer.rank) * channels_),
+        room_(count_ * item_size(layer.arithmetic)),
+        tensor{room_.data(), layer.arithmetic, layer.target.interleaved ? 1 : count_ / channels_,
+               dense_strides(size, layer.rank, layer.target.interleaved ? channels_ : 1),
+               layer.target.interleaved} {}
+
+  void clear() const { std::fill_n(room_.data(), count_ * item_size(tensor.dtype), 0); }
+
+ private:
+  const Index channels_, count_;
+  const Scratch<char> room_;
+
+ public:
+  const Tensor tensor;
+};
+
+// As (first axis, channels, other axes), which is where an epilogue looks for the channels.
+Array as_array(const Layer& layer, const Tensor& tensor) {
+  Array array{tensor.data, tensor.dtype, layer.rank + 1};
+  array.shape[1] = layer.groups * layer.target_channels;
+  array.strides[1] = tensor.channel_stride;
+  for (int a = 0; a < layer.rank; ++a) {
+    array.shape[a + (a > 0)] = layer.axes[a].target;
+    array.strides[a + (a > 0)] = tensor.strides[a];
+  }
+  return array;
+}
+
+void write_out(const Layer& layer, const Tensor& sums) {
+  const Array target = as_array(layer, layer.target);
+  Epilogue epilogue{{const_cast<void*>(layer.bias), layer.arithmetic, 1, {target.shape[1]}, {1}},
+                    target,
+                    layer.activation,
+                    layer.accumulate};
+  epilogue.residual.data = const_cast<void*>(layer.residual);
+  apply_epilogue(layer.arithmetic, as_array(layer, sums), target, epilogue);
+}
+
+Layer slice_target(Layer layer, const Box& box) {
+  for (int a = 0; a < layer.rank; ++a) layer = layer.slice_target(a, box.begin[a], box.size[a]);
+  return layer;
+}
+
+// Calls `fill(box, sums)` for boxes of the target that fit a stage, and writes each out.
+template <class Fill>
+void through_stages(const Layer& layer, const Fill& fill) {
+  const Index pixel_bytes = layer.groups * layer.target_channels * item_size(layer.arithmetic);
+  const Point lengths = layer.lengths(&Axis::target);
+  Point size = lengths, counts = {};
+  while (volume(size, layer.rank) > greater(1, kStageBytes / pixel_bytes)) {
+    Index& side =
+        layer.axes[0].taps == 1 && size[0] > 1 ? size[0] : *std::ranges::max_element(size);
+    side = ceil_div(side, 2);
+  }
+  for (int a = 0; a < layer.rank; ++a) counts[a] = ceil_div(lengths[a], size[a]);
+  for_each_position(counts, layer.rank, [&](const Point& which) {
+    Box box;
+    for (int a = 0; a < layer.rank; ++a) {
+      const Range range = Range::part(which[a], size[a], lengths[a]);
+      box.begin[a] = range.begin;
+      box.size[a] = range.count;
+    }
+    const Stage stage(layer, box.size);
+    stage.clear();
+    fill(box, stage.tensor);
+    write_out(slice_target(layer, box), stage.tensor);
+  });
+}
+
+// Calls `body` for slices of the filter that have few enough taps.
+template <class Body>
+void for_each_filter_slice(const Layer& layer, const Body& body) {
+  if (layer.taps() <= kMostTaps) return body(layer);
+  const Point taps = layer.lengths(&Axis::taps);
+  const int a = static_cast<int>(std::ranges::max_element(taps) - taps.begin());
+  const Index half = taps[a] / 2;
+  for_each_filter_slice(layer.slice_taps(a, 0, half), body);
+  for_each_filter_slice(layer.slice_taps(a, half, taps[a] - half), body);
+}
+
+// Stretches of a padded axis that hold every position which copies one in `range`.
+std::vector<Range> ranges_that_copy(const Axis& axis, PaddingMode mode, Range range) {
+  // Padding that touches the range joins it if it is thin, which saves a layer of its own.
+  const Index thin = range.count / 4;
+  const Index begin = range.begin == 0 && axis.before <= thin ? -axis.before : range.begin;
+  const Index end =
+      range.end() == axis.target && axis.after <= thin ? axis.target + axis.after : range.end();
+  std::vector<Range> ranges{{begin, end - begin}};
+  const auto add_padding = [&](Range padding) {
+    for_each_part(padding, range.count, [&](Range part) {
+      for (Index i = part.begin; i < part.end(); ++i) {
+        const Index copied = padded_source(i, axis.target, mode, axis.before, axis.after);
+        if (copied >= range.begin && copied < range.end()) return ranges.push_back(part);
+      }
+    });
+  };
+  // Beyond the taps' reach the gradient is zero.
+  const Index reach =
+      axis.origin + (axis.source - 1) * axis.stride + (axis.taps - 1) * axis.dilation;
+  if (begin >= 0) add_padding({-axis.before, axis.before});
+  if (end <= axis.target) add_padding({axis.target, lesser(axis.after, reach + 1 - axis.target)});
+  return ranges;
+}
+
+// Adds the sums of the box `from`, of the padded target, to those of the box `to`.
+template <class T>
+void fold(const Layer& layer, const Box& from, const Tensor& part, const Box& to,
+          const Tensor& total) {
+  constexpr Index kOutside = -1;
+  std::vector<Index> places(1, 0), along;
+  for (int a = 0; a < layer.rank; ++a) {
+    const Axis& axis = layer.axes[a];
+    along.resize(from.size[a]);
+    for (Index i = 0; i < from.size[a]; ++i) {
+      const Index copied = padded_source(from.begin[a] + i, axis.target, layer.padding_mode,
+                                         axis.before, axis.after) -
+                           to.begin[a];
+      along[i] = copied >= 0 && copied < to.size[a] ? copied * total.strides[a] : kOutside;
+    }
+    add_axis(places, from.size[a], [&](Index place, Index i) {
+      return place == kOutside || along[i] == kOutside ? kOutside : place + along[i];
+    });
+  }
+  const Index channels = layer.groups * layer.target_channels, block = part.interleaved ? 64 : 1;
+  const Index pixel_pitch = part.strides[layer.inner()];
+  parallel_for(ceil_div(channels, block), 2.0 * channels * count_of(places), [&](Index task) {
+    const auto [first, count] = Range::part(task, block, channels);
+    const T* source = static_cast<const T*>(part.at(first * part.channel_stride));
+    T* target = static_cast<T*>(total.at(first * total.channel_stride));
+    for (const Index place : places) {
+      for (Index c = 0; place != kOutside && c < count; ++c) target[place + c] += source[c];
+      source += pixel_pitch;
+    }
+  });
+}
+
+}  // namespace
+
+void run_in_parts(const Layer& layer) {
+  if (layer.pass == Pass::backward_weight) return for_each_filter_slice(layer, run_layer);
+  if (layer.taps() > kMostTaps) {
+    return through_stages(layer, [&](const Box& box, const Tensor& sums) {
+      Layer part = slice_target(layer, box).sums_into(sums);
+      part.accumulate = true;
+      for_each_filter_slice(part, run_layer);
+    });
+  }
+  // A slice of the target that is shorter than the stride has fewer phases.
+  int widest = 0;
+  for (int a = 1; a < layer.rank; ++a) {
+    if (phase_count(layer, a) > phase_count(layer, widest)) widest = a;
+  }
+  for_each_part({0, layer.axes[widest].target}, ceil_div(phase_count(layer, widest), 2),
+                [&](Range part) { run_layer(layer.slice_target(widest, part.begin, part.count)); });
+}
+
+void run_folded(const Layer& layer) {
+  through_stages(layer, [&](const Box& box, const Tensor& sums) {
+    std::vector<Range> ranges[kMaxAxes];
+    Point counts = {};
+    for (int a = 0; a < layer.rank; ++a) {
+      ranges[a] = ranges_that_copy(layer.axes[a], layer.padding_mode, {box.begin[a], box.size[a]});
+      counts[a] = count_of(ranges[a]);
+    }
+    for_each_position(counts, layer.rank, [&](const Point& which) {
+      Box padded;
+      for (int a = 0; a < layer.rank; ++a) {
+        padded.begin[a] = ranges[a][which[a]].begin;
+        padded.size[a] = ranges[a][which[a]].count;
+      }
+      const Stage stage(layer, padded.size);
+      Layer part = layer;
+      part.target.strides = {};  // so that slicing beyond the target forms no pointer there
+      part = slice_target(part, padded).sums_into(stage.tensor);
+      part.padding_mode = PaddingMode::zeros;
+      run_layer(part);
+      with_arithmetic(layer.arithmetic,
+                      [&]<class T>(T) { fold<T>(layer, padded, stage.tensor, box, sums); });
+    });
+  });
+}
+
+}  // namespace convops::cpu

@@ -1,0 +1,18 @@
+// Layers that no algorithm takes whole, as sums of layers that they do.
+#pragma once
+
+#include "conv/layer.h"
+
+namespace convops::cpu {
+
+// Tables of taps and tiles of phases must stay small, and so must the rounding error of one sum.
+constexpr Index kMostTaps = 4096, kMostPhases = 1024;
+
+// Runs a layer with more of either, a part at a time.
+void run_in_parts(const Layer& layer);
+
+// Runs an input gradient under a padding mode, which adds the gradient of each padded position to
+// that of the position that it copies.
+void run_folded(const Layer& layer);
+
+}  // namespace convops::cpu

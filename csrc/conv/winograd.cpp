@@ -1,0 +1,289 @@
+// Winograd's method for the forward pass and the input gradient. A task transforms its box's input
+// once, and then for each panel of target channels multiplies, transforms back and writes.
+#include "conv/winograd.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "conv/algorithms.h"
+#include "conv/winograd_points.h"
+#include "conv/writer.h"
+#include "core/isa.h"
+#include "kernels/product.h"
+#include "kernels/rows.h"
+
+namespace convops::cpu {
+
+WinogradPlan::WinogradPlan(const Layer& layer, const WinogradShape& shape,
+                           const Registers& registers) {
+  const Index sources = layer.source_channels, targets = layer.target_channels;
+  const Index width = registers.panel_for(targets);
+  blocking = {{}, 1, sources, round_up(targets, width)};
+  if (width >= targets) {
+    blocking.groups = even_part(layer.groups, greater(1, 64 / greater(sources, targets)));
+  }
+  packed = {shape.points, even_part(sources, 256), width};
+
+  // Each box reads all the weights, so the heavier they are, the more tiles a box should have.
+  const double steps = step_count(layer), tile = volume(shape.tile, layer.rank);
+  const double held = round_up(blocking.groups * sources, 16) + blocking.groups * width;
+  const double per_step = shape.products / steps * held;
+  const double weights = 1.0 * shape.points * blocking.groups * sources * blocking.targets;
+  const double fewest = weights > 2 * registers.block ? 30 : 12;
+  const double tiles = std::clamp(2 * registers.block / (per_step * tile), fewest, 96.0);
+  const double total = shape.tiles / shape.pieces;
+  const bool one_box = total <= 48 && weights > 2 * registers.block;
+  const double most_steps = 16.0 * registers.block / per_step;
+  limits = {std::min(most_steps, one_box ? most_steps : tiles * tile), 0.25 * registers.block, 2,
+            shape.granule};
+  blocking.box = choose_box(layer, limits);
+  boxes = box_count(layer, blocking.box);
+
+  shares_weights = packed.fits(layer) && (layer.prepared != nullptr || boxes > 1);
+  if (!shares_weights) {
+    const Index fit = registers.block / (shape.points * width * blocking.groups);
+    packed.depth = even_part(sources, std::clamp<Index>(fit / 16 * 16, 16, 256));
+  }
+  const double box = volume(blocking.box, layer.rank);
+  scratch = box * (per_step + 2.0 * phase_count(layer) * blocking.groups * width) +
+            32 * window_volume(layer, blocking.box) + 2.0 * shape.points * packed.depth * width;
+}
+
+namespace {
+
+// PanelPacker's blocks, evaluated at the points.
+template <class T>
+class PointPacker {
+ public:
+  PointPacker(const Layer& layer, const WinogradTiling& tiling, const PackedLayout& packed,
+              Index lanes)
+      : tiling_(tiling),
+        lanes_(lanes),
+        packer_(layer, tiling.tap_order),
+        tap_pitch_(kSlice * packed.width),
+        taps_(layer.taps() * tap_pitch_),
+        room_(TileTransform<T>::kRoom) {}
+
+  void pack(Index group, Range sources, Range targets, T* block, Index width) {
+    const Index point_pitch = sources.count * width, start = 0;
+    for_each_part(sources, kSlice, [&](Range slice) {
+      packer_.pack(group, slice, targets, taps_.data(), width);
+      const Index tap_pitch = slice.count * width;
+      prepare(tap_pitch, point_pitch);
+      T* target = block + (slice.begin - sources.begin) * width;
+      for (Index i = 0; const Piece& piece : tiling_.pieces) {
+        transforms_[i++].run({&taps_[piece.first_tap * tap_pitch], &start},
+                             {target + piece.first_point * point_pitch, &start}, 1, tap_pitch,
+                             room_.data());
+      }
+    });
+  }
+
+ private:
+  static constexpr Index kSlice = 16;  // source channels at a time
+
+  void prepare(Index tap_pitch, Index point_pitch) {
+    if (tap_pitch == tap_pitch_ && point_pitch == point_pitch_) return;
+    tap_pitch_ = tap_pitch;
+    point_pitch_ = point_pitch;
+    transforms_.clear();
+    for (const Piece& piece : tiling_.pieces) {
+      using Grid = typename TileTransform<T>::Grid;
+      const int rank = tiling_.rank;
+      transforms_.emplace_back(TileTransform<T>::evaluate, rank,
+                               Grid{piece.taps, dense_strides(piece.taps, rank, tap_pitch)},
+                               Grid{piece.points, dense_strides(piece.points, rank, point_pitch)},
+                               lanes_);
+    }
+  }
+
+  const WinogradTiling& tiling_;
+  const Index lanes_;
+  PanelPacker<T> packer_;
+  Index tap_pitch_, point_pitch_ = 0;
+  const Scratch<T> taps_, room_;
+  std::vector<TileTransform<T>> transforms_;
+};
+
+// A NaN or an infinity spoils its whole tile. This replaces what is not finite by direct sums, and
+// leaves the rest, so that the result does not depend on where the boxes were cut.
+template <class T>
+void repair(const Sweep& sweep, const TileLayout& layout, const Box& steps, Range groups,
+            Range targets, T* tile, Index pitch) {
+  const Layer& layer = sweep.layer;
+  const Box box = sweep.target_box(steps);
+  const Point strides = dense_strides(box.size, layer.rank, targets.count);
+  const Point phase_pitch = dense_strides(sweep.phase_counts, layer.rank, layout.phase_pitch);
+  const Scratch<T> sums(volume(box.size, layer.rank) * targets.count);
+  for (Index group = groups.begin; group < groups.end(); ++group, tile += targets.count) {
+    Layer part = layer.slice_channels(group, targets.begin, targets.count);
+    for (int a = 0; a < layer.rank; ++a) part = part.slice_target(a, box.begin[a], box.size[a]);
+    const void* bias = part.bias;
+    part = part.sums_into({sums.data(), kArithmeticType<T>, 1, strides, true});
+    part.bias = bias;
+    gemm_channels(part, 0);
+    for_each_position(box.size, layer.rank, [&](const Point& position) {
+      Index pixel = 0;
+      for (int a = 0; a < layer.rank; ++a) {
+        const Index phases = sweep.phase_counts[a];
+        pixel += position[a] / phases * layout.pitch[a] + position[a] % phases * phase_pitch[a];
+      }
+      const T* direct = &sums[dot(position, strides, layer.rank)];
+      for (T *value = tile + pixel * pitch, *end = value + targets.count; value != end; ++direct) {
+        if (!std::isfinite(*value++)) value[-1] = *direct;
+      }
+    });
+  }
+}
+
+template <class T>
+class Worker {
+ public:
+  Worker(const Sweep& sweep, const WinogradTiling& tiling, const WinogradPlan& plan,
+         const T* shared)
+      : layer_(sweep.layer),
+        sweep_(sweep),
+        tiling_(tiling),
+        packed_(plan.packed),
+        registers_(layer_.arithmetic),
+        shared_(shared),
+        layout_(TileLayout::dense(sweep)),
+        width_(plan.blocking.groups > 1 ? plan.blocking.groups * layer_.target_channels
+                                        : packed_.width),
+        pitch_(round_up(width_, registers_.lanes)),
+        inputs_(sweep, tiling, Operand<T>::source, plan.blocking.groups * layer_.source_channels,
+                registers_),
+        sums_(tiling, width_, registers_.lanes, false),
+        tile_(layout_.pixels * pitch_ + kSlack),
+        room_(TileTransform<T>::kRoom),
+        block_(shared != nullptr ? 0 : packed_.points * packed_.depth * packed_.width),
+        writer_(sweep, layout_),
+        starts_(tiling.pieces.size()) {
+    using Grid = typename TileTransform<T>::Grid;
+    if (shared == nullptr) packer_.emplace(layer_, tiling, packed_, registers_.lanes);
+    // The transforms work on whole vectors, and their spare lanes must not look like a NaN.
+    if (layer_.target_channels % registers_.lanes != 0) sums_.clear();
+    for (Index i = 0; const Piece& piece : tiling.pieces) {
+      transforms_.emplace_back(
+          TileTransform<T>::collect, layer_.rank,
+          Grid{piece.points, dense_strides(piece.points, layer_.rank, sums_[i++].point_pitch)},
+          Grid{piece.tile, tiling.within_tile(scaled(layout_.pitch, pitch_))}, registers_.lanes);
+    }
+  }
+
+  void run(const Task& task) {
+    const Box box = sweep_.box(task.piece);
+    inputs_.fetch(box, span_of(task.groups, task.sources, layer_.source_channels), room_.data());
+    writer_.aim(box);
+    for (Index i = 0; box.size != listed_size_ && i < count_of(starts_); ++i) {
+      tiling_.list_tiles(tiling_.pieces[i], box.size, scaled(layout_.pitch, pitch_), starts_[i]);
+    }
+    listed_size_ = box.size;
+    for_each_part(task.targets, packed_.width, [&](Range targets) {
+      for (Index g = 0; g < task.groups.count; ++g) {
+        for_each_part(task.sources, packed_.depth, [&](Range sources) {
+          check_interrupt();
+          multiply(task.groups.begin, g, sources, targets);
+        });
+      }
+      const Range channels = span_of(task.groups, targets, layer_.target_channels);
+      if (!collect(channels))
+        repair(sweep_, layout_, box, task.groups, targets, tile_.data(), pitch_);
+      writer_.write_pixels(channels, tile_.data(), pitch_);
+    });
+  }
+
+ private:
+  void multiply(Index first_group, Index g, Range sources, Range targets) {
+    const T* weights = block_.data();
+    if (shared_ != nullptr) {
+      weights = shared_ + packed_.offset(layer_, first_group + g, sources.begin, targets.begin);
+    } else {
+      packer_->pack(first_group + g, sources, targets, block_.data(), packed_.width);
+    }
+    const Index column = g * layer_.target_channels, point_pitch = sources.count * packed_.width;
+    const Panel panel{0, 0, targets.count};
+    const Segment segment{0, 0, sources.count};
+    for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
+      const Piece& piece = tiling_.pieces[i];
+      const PointArray<T>&inputs = inputs_[i], &sums = sums_[i];
+      kernels<ProductKernels<T>>().outer(
+          {.a = inputs.data + g * layer_.source_channels + sources.begin,
+           .a_rows = inputs.starts.data(),
+           .a_step = 1,
+           .b = weights + piece.first_point * point_pitch,
+           .b_step = packed_.width,
+           .c = sums.data + column,
+           .c_rows = sums.starts.data(),
+           .rows = inputs_.tiles(i),
+           .panels = &panel,
+           .panel_count = 1,
+           .segments = &segment,
+           .segment_count = 1,
+           .finish = {sources.begin > 0 ? sums.data + column : nullptr},
+           .batch = {piece.point_count, inputs.point_pitch, point_pitch, sums.point_pitch}});
+    }
+  }
+
+  // Returns whether all the results are finite.
+  bool collect(Range channels) {
+    const T* bias = static_cast<const T*>(layer_.bias);
+    T probe[64 / sizeof(T)] = {};
+    for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
+      const Piece& piece = tiling_.pieces[i];
+      transforms_[i].run(
+          {sums_[i].data, sums_[i].starts.data()},
+          {&tile_[piece.phase * layout_.phase_pitch * pitch_], starts_[i].data()}, inputs_.tiles(i),
+          round_up(channels.count, registers_.lanes), room_.data(),
+          {!piece.opens_phase, bias != nullptr ? bias + channels.begin : nullptr, probe});
+    }
+    return kernels<RowKernels<T>>().all_finite(probe, registers_.lanes);
+  }
+
+  const Layer& layer_;
+  const Sweep& sweep_;
+  const WinogradTiling& tiling_;
+  const PackedLayout packed_;
+  const Registers registers_;
+  const T* const shared_;
+  const TileLayout layout_;
+  const Index width_, pitch_;  // of the sums and of the tile
+  TransformedOperand<T> inputs_;
+  const PointArrays<T> sums_;
+  const Scratch<T> tile_, room_, block_;
+  Writer<T> writer_;
+  std::optional<PointPacker<T>> packer_;
+  std::vector<TileTransform<T>> transforms_;
+  std::vector<std::vector<Index>> starts_;  // of each piece's tiles, in the tile
+  Point listed_size_ = {};
+};
+
+}  // namespace
+
+void winograd(const Layer& layer, int points, double cycles) {
+  const Registers registers(layer.arithmetic);
+  const WinogradShape shape(layer, points);
+  WinogradPlan plan(layer, shape, registers);
+  const double tile = volume(shape.tile, layer.rank);
+  const Grain grain{.targets = plan.packed.width,
+                    .steps = tile * (plan.shares_weights ? 12 : 100),
+                    .box = plan.limits};
+  plan.blocking = share_out(layer, plan.blocking, grain, cycles);
+  const Sweep sweep(layer, plan.blocking.box);
+  const WinogradTiling tiling(sweep, shape);
+  const Tasks tasks(layer, plan.blocking, sweep.boxes);
+  with_arithmetic(layer.arithmetic, [&]<class T>(T) {
+    std::optional<SharedWeights<T>> shared;
+    if (plan.shares_weights) {
+      shared.emplace(layer, plan.packed,
+                     [&] { return PointPacker<T>(layer, tiling, plan.packed, registers.lanes); });
+    }
+    parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
+      Worker<T> worker(sweep, tiling, plan, shared ? shared->data() : nullptr);
+      for (Index i = 0; queue.next(i);) worker.run(tasks[i]);
+    });
+  });
+}
+
+}  // namespace convops::cpu

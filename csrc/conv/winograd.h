@@ -1,0 +1,29 @@
+// The choices that Winograd's drivers make from a layer's sizes, which the cost model must know.
+#pragma once
+
+#include "conv/weights.h"
+#include "conv/winograd_tiling.h"
+
+namespace convops::cpu {
+
+struct WinogradPlan {
+  WinogradPlan(const Layer& layer, const WinogradShape& shape, const Registers& registers);
+
+  Blocking blocking;
+  BoxLimits limits;
+  PackedLayout packed;
+  Index boxes;
+  // Otherwise each task transforms the weights that it needs, a few at a time.
+  bool shares_weights;
+  double scratch;  // elements, for a thread
+};
+
+struct WinogradGradientPlan {
+  WinogradGradientPlan(const Layer& layer, const WinogradShape& shape, const Registers& registers);
+
+  Blocking blocking;
+  Index boxes;
+  double scratch;
+};
+
+}  // namespace convops::cpu

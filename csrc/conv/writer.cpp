@@ -1,0 +1,163 @@
+#include "conv/writer.h"
+
+#include <limits>
+
+#include "conv/reader.h"
+#include "core/isa.h"
+#include "core/scratch.h"
+#include "kernels/rows.h"
+
+namespace convops::cpu {
+namespace {
+
+// Offsets relative to `offset`. A residual comes only with an activation that is a clamp.
+template <class T>
+Finish<T> clamp_and_residual(const Layer& layer, Index offset) {
+  const Activation::Kind kind = layer.activation.kind;
+  const T* residual = static_cast<const T*>(layer.residual);
+  return {residual != nullptr ? residual + offset : nullptr,
+          kind == Activation::relu || kind == Activation::relu6, 0,
+          kind == Activation::relu6 ? 6 : std::numeric_limits<T>::infinity()};
+}
+
+}  // namespace
+
+template <class T>
+Writer<T>::Writer(const Sweep& sweep, const TileLayout& layout)
+    : sweep_(sweep), layer_(sweep.layer), layout_(layout), move_(kernels<MoveKernels<T>>()) {}
+
+template <class T>
+bool Writer<T>::kernels_can_finish(const Layer& layer) {
+  if (!layer.target.holds<T>() || !is_clamp(layer.activation)) return false;
+  return !layer.accumulate ||
+         (layer.activation.kind == Activation::none && layer.residual == nullptr);
+}
+
+template <class T>
+Finish<T> Writer<T>::kernel_finish(const Layer& layer, Index offset) {
+  if (layer.accumulate) return {static_cast<const T*>(layer.target.data) + offset};
+  return clamp_and_residual<T>(layer, offset);
+}
+
+template <class T>
+Index Writer<T>::phase_start(const Sweep& sweep, const Box& box, const Sweep::Phase& phase) {
+  return dot(box.begin, step_strides(sweep), sweep.rank) +
+         dot(phase.position, sweep.layer.target.strides, sweep.rank);
+}
+
+template <class T>
+Point Writer<T>::step_strides(const Sweep& sweep) {
+  Point strides = sweep.layer.target.strides;
+  for (int a = 0; a < sweep.rank; ++a) strides[a] *= sweep.phase_counts[a];
+  return strides;
+}
+
+template <class T>
+void Writer<T>::aim(const Box& steps) {
+  const Box box = sweep_.target_box(steps);
+  if (box == box_) return;
+  box_ = box;
+  scale_ = 0;
+  const int inner = layer_.inner(), rank = layer_.target.interleaved ? layer_.rank : inner;
+  const Point& strides = layer_.target.strides;
+  fill_offsets(target_lines_, box.size, strides, rank, dot(box.begin, strides, layer_.rank));
+  const Point phase_pitch = dense_strides(sweep_.phase_counts, layer_.rank, layout_.phase_pitch);
+  tile_lines_.reserve(target_lines_.size());
+  tile_lines_.assign(1, 0);
+  for (int a = 0; a < rank; ++a) {
+    const Index phases = sweep_.phase_counts[a], pitch = layout_.pitch[a];
+    add_axis(tile_lines_, box.size[a], [&](Index line, Index i) {
+      return line + (phases == 1 ? i * pitch : i / phases * pitch + i % phases * phase_pitch[a]);
+    });
+  }
+  line_length_ = box.size[inner];
+  if (layer_.target.interleaved || sweep_.phase_counts[inner] > 1) return;
+  // Rows that follow each other on both sides are one line.
+  for (Index i = 1; i < count_of(target_lines_); ++i) {
+    if (tile_lines_[i] != i * line_length_ ||
+        target_lines_[i] != target_lines_[0] + i * line_length_ * strides[inner]) {
+      return;
+    }
+  }
+  line_length_ *= count_of(target_lines_);
+  target_lines_.resize(1);
+  tile_lines_.resize(1);
+}
+
+template <class T>
+void Writer<T>::activate(T* tile, Index count) const {
+  if (is_clamp(layer_.activation)) return;
+  kernels<RowKernels<T>>().activate(tile, count, layer_.activation);
+}
+
+template <class T>
+void Writer<T>::scatter(Scatter<T> job, Index channel) {
+  const Index offset = channel * layer_.target.channel_stride;
+  job.target = layer_.target.at(offset);
+  job.dtype = layer_.target.dtype;
+  job.target_lines = target_lines_.data();
+  job.line_count = count_of(target_lines_);
+  job.finish = clamp_and_residual<T>(layer_, offset);
+  job.accumulate = layer_.accumulate;
+  move_.scatter(job);
+}
+
+template <class T>
+void Writer<T>::scatter_planes(Range channels, const T* tile, Index pitch) {
+  const int inner = layer_.inner();
+  scatter({.source = tile,
+           .source_lines = tile_lines_.data(),
+           .length = line_length_,
+           .target_step = layer_.target.strides[inner],
+           .planes = channels.count,
+           .source_plane = pitch,
+           .target_plane = layer_.target.channel_stride,
+           .phases = sweep_.phase_counts[inner],
+           .phase_pitch = layout_.phase_pitch},
+          channels.begin);
+}
+
+template <class T>
+void Writer<T>::scatter_pixels(Range channels, const T* tile, Index pitch) {
+  if (scale_ != pitch) {
+    scale_ = pitch;
+    scaled_lines_ = tile_lines_;
+    for (Index& line : scaled_lines_) line *= pitch;
+  }
+  scatter({.source = tile,
+           .source_lines = scaled_lines_.data(),
+           .length = channels.count,
+           .target_step = layer_.target.channel_stride},
+          channels.begin);
+}
+
+template <class T>
+void Writer<T>::write_planes(Range channels, T* tile, Index pitch) {
+  activate(tile, channels.count * pitch);
+  if (!layer_.target.interleaved) return scatter_planes(channels, tile, pitch);
+  const Index block = lesser(channels.count, 2 * kCacheLine / sizeof(T));
+  const Scratch<T> buffer(layout_.pixels * block + kSlack);
+  for (Index c = 0; c < channels.count; c += block) {
+    const Index count = lesser(block, channels.count - c);
+    move_.transpose({tile + c * pitch, pitch, count, layout_.pixels, buffer.data(), block});
+    scatter_pixels({channels.begin + c, count}, buffer.data(), block);
+  }
+}
+
+template <class T>
+void Writer<T>::write_pixels(Range channels, T* tile, Index pitch) {
+  activate(tile, layout_.pixels * pitch);
+  if (layer_.target.interleaved) return scatter_pixels(channels, tile, pitch);
+  const Index block = kCacheLine / sizeof(T), plane = spread_pitch<T>(layout_.pixels, 1);
+  const Scratch<T> buffer(block * plane + kSlack);
+  for (Index c = 0; c < channels.count; c += block) {
+    const Index count = lesser(block, channels.count - c);
+    move_.transpose({tile + c, pitch, layout_.pixels, count, buffer.data(), plane});
+    scatter_planes({channels.begin + c, count}, buffer.data(), plane);
+  }
+}
+
+template class Writer<float>;
+template class Writer<double>;
+
+}  // namespace convops::cpu

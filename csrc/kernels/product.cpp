@@ -1,0 +1,255 @@
+#include "kernels/product.h"
+
+#include "kernels/store.h"
+#include "simd/export.h"
+
+namespace convops::CONVOPS_ISA {
+namespace {
+
+// A tile keeps its sums in registers, with the shorter of its two operands and one to spare. Each
+// row also needs a pointer, and there are registers for eight of those.
+constexpr int tile_rows(int vectors) {
+  if (vectors == 0) return 0;
+  if (vectors > 4) return kRegisters / 16;
+  if (kRegisters == 32) return vectors == 4 ? 6 : 8;
+  return vectors == 1 ? 8 : 12 / vectors;
+}
+constexpr int kMaxTileRows = 8;
+
+// Where one product of a batch lies.
+template <class T>
+struct Operands {
+  const T *a, *b;
+  Index c, bias;
+};
+
+template <class T, int Rows, int Vectors>
+CONVOPS_INLINE void multiply(const OuterProduct<T>& p, const T* const (&a)[Rows], const T* panel,
+                             Vec<T> (&sums)[Rows * Vectors]) {
+  const Index a_step = p.a_step, b_step = p.b_step;
+  for (const Segment *s = p.segments, *end = s + p.segment_count; s != end; ++s) {
+    const T* b = panel + s->b;
+    Index k = s->a, left = s->depth;
+    do {
+      if constexpr (Vectors <= Rows) {
+        Vec<T> columns[Vectors];
+        CONVOPS_UNROLL
+        for (int j = 0; j < Vectors; ++j) columns[j] = load(b + j * kLanes<T>);
+        CONVOPS_UNROLL
+        for (int i = 0; i < Rows; ++i) {
+          const Vec<T> row = broadcast(a[i][k]);
+          CONVOPS_UNROLL
+          for (int j = 0; j < Vectors; ++j) {
+            sums[i * Vectors + j] = fma(row, columns[j], sums[i * Vectors + j]);
+          }
+        }
+      } else {
+        Vec<T> rows[Rows];
+        CONVOPS_UNROLL
+        for (int i = 0; i < Rows; ++i) rows[i] = broadcast(a[i][k]);
+        CONVOPS_UNROLL
+        for (int j = 0; j < Vectors; ++j) {
+          const Vec<T> column = load_once(b + j * kLanes<T>);
+          CONVOPS_UNROLL
+          for (int i = 0; i < Rows; ++i) {
+            sums[i * Vectors + j] = fma(rows[i], column, sums[i * Vectors + j]);
+          }
+        }
+      }
+      k += a_step;
+      b += b_step;
+    } while (--left != 0);
+  }
+}
+
+// Rows from `row` on, times the panels from `panel` on for as long as they have this many vectors.
+// Returns the first panel that has not.
+template <class T, int Rows, int Vectors>
+const Panel* outer_tiles(const OuterProduct<T>& p, const Operands<T>& at, Index row,
+                         const Panel* panel) {
+  constexpr int n = kLanes<T>, last = Vectors - 1;
+  const T* a[Rows];
+  CONVOPS_UNROLL
+  for (int i = 0; i < Rows; ++i) a[i] = at.a + p.a_rows[row + i];
+  const Index* c_rows = p.c_rows + row;
+  for (const Panel* end = p.panels + p.panel_count; panel != end; ++panel) {
+    const Index tail = panel->width - last * n, c = at.c + panel->c;
+    if (tail <= 0 || tail > n) break;
+    Vec<T> sums[Rows * Vectors];
+    CONVOPS_UNROLL
+    for (Vec<T>& sum : sums) sum = Vec<T>{};
+    multiply<T, Rows, Vectors>(p, a, at.b + panel->b, sums);
+
+    const auto each = [&](const auto& body) __attribute__((always_inline)) {
+      CONVOPS_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        const Index offset = c + c_rows[i];
+        CONVOPS_UNROLL
+        for (int j = 0; j < Vectors; ++j) body(sums[i * Vectors + j], i, j, offset + j * n);
+      }
+    };
+    if (const T* bias = p.row_bias) {
+      each([&](Vec<T>& sum, int i, int, Index) { sum += bias[at.bias + row + i]; });
+    } else if (const T* bias = p.column_bias) {
+      each([&](Vec<T>& sum, int, int j, Index) { sum += load(bias + at.bias + panel->c + j * n); });
+    }
+    if (const T* addend = p.finish.addend) {
+      each([&](Vec<T>& sum, int, int j, Index offset) {
+        sum += j < last || tail == n ? load(addend + offset) : load_first(addend + offset, tail);
+      });
+    }
+    clamp_all(sums, Rows * Vectors, p.finish);
+    T* target = p.c;
+    if (tail == n) {
+      each([&](Vec<T>& sum, int, int, Index offset) { store(target + offset, sum); });
+    } else {
+      Vec<T> tails[Rows];
+      each([&](Vec<T>& sum, int i, int j, Index offset) {
+        j < last ? store(target + offset, sum) : void(tails[i] = sum);
+      });
+      for (int i = 0; i < Rows; ++i) store_first(target + c + c_rows[i] + last * n, tails[i], tail);
+    }
+  }
+  return panel;
+}
+
+template <class T>
+struct OuterTiles {
+  decltype(&outer_tiles<T, 1, 1>) of[kMaxTileRows][kMaxPanelVectors] = {};
+
+  constexpr OuterTiles() { fill(std::make_integer_sequence<int, sizeof of / sizeof of[0][0]>{}); }
+
+  template <int... I>
+  constexpr void fill(std::integer_sequence<int, I...>) {
+    (add<I / kMaxPanelVectors + 1, I % kMaxPanelVectors + 1>(), ...);
+  }
+  template <int Rows, int Vectors>
+  constexpr void add() {
+    if constexpr (Rows <= tile_rows(Vectors)) {
+      of[Rows - 1][Vectors - 1] = outer_tiles<T, Rows, Vectors>;
+    }
+  }
+};
+
+// A few rows of A stay in L1 while B streams past, and C is written in order.
+template <class T>
+void outer(const OuterProduct<T>& p) {
+  static constexpr OuterTiles<T> kTiles;
+  const auto vectors = [](const Panel* panel) { return (panel->width - 1) / kLanes<T> + 1; };
+  // The rows are shared out evenly, since a tile of one or two would wait on the adder.
+  const Index blocks = ceil_div(p.rows, tile_rows(static_cast<int>(vectors(p.panels))));
+  const Index share = p.rows / blocks, extra = p.rows % blocks;
+  for (Index i = 0; i < p.batch.count; ++i) {
+    const Operands<T> at{p.a + i * p.batch.a, p.b + i * p.batch.b, i * p.batch.c, i * p.batch.bias};
+    for (Index block = 0, row = 0; block < blocks; ++block) {
+      const Index rows = share + (block < extra);
+      for (const Panel *panel = p.panels, *end = panel + p.panel_count; panel != end;) {
+        panel = kTiles.of[rows - 1][vectors(panel) - 1](p, at, row, panel);
+      }
+      row += rows;
+    }
+  }
+}
+
+constexpr int kInnerColumns = 4, kInnerRows = kRegisters == 32 ? 5 : 3;
+
+// The sums of each of four vectors, at little more than the cost of one.
+template <class T>
+CONVOPS_INLINE void sum_four(const Vec<T>* v, T* totals) {
+  constexpr int n = kLanes<T>;
+  // Adds neighbours: the even lanes of the result come from a, and the odd ones from b.
+  const auto fold = []<int Gap>(Vec<T> a, Vec<T> b) __attribute__((always_inline)) {
+    return shuffle<[](int i) { return i & Gap ? n + i : i; }>(a, b) +
+           shuffle<[](int i) { return (i & Gap ? n + i : i) ^ Gap; }>(a, b);
+  };
+  const Vec<T> low = fold.template operator()<1>(v[0], v[1]);
+  const Vec<T> high = fold.template operator()<1>(v[2], v[3]);
+  if constexpr (n == 2) {
+    store(totals, low);
+    store(totals + 2, high);
+  } else {
+    Vec<T> all = fold.template operator()<2>(low, high);
+    static_for<__builtin_ctz(n / 4)>([&]<int Level>() __attribute__((always_inline)) {
+      all += shuffle<[](int i) { return i ^ (4 << Level); }>(all, all);
+    });
+    __builtin_memcpy(totals, &all, 4 * sizeof(T));
+  }
+}
+
+template <class T, int Rows>
+void inner_tile(const InnerProduct<T>& p, const Operands<T>& at, Index row, Index column) {
+  constexpr int n = kLanes<T>;
+  const Index columns = lesser(kInnerColumns, p.columns - column);
+  const T *a[Rows], *b[kInnerColumns];
+  CONVOPS_UNROLL
+  for (int i = 0; i < Rows; ++i) a[i] = at.a + p.a_rows[row + i];
+  CONVOPS_UNROLL
+  for (int j = 0; j < kInnerColumns; ++j) b[j] = at.b + p.b_rows[column + lesser(j, columns - 1)];
+  Vec<T> sums[Rows][kInnerColumns] = {};
+  const auto step = [&](Index ka, Index kb, const auto& read) __attribute__((always_inline)) {
+    Vec<T> rows[Rows];
+    CONVOPS_UNROLL
+    for (int i = 0; i < Rows; ++i) rows[i] = read(a[i] + ka);
+    CONVOPS_UNROLL
+    for (int j = 0; j < kInnerColumns; ++j) {
+      const Vec<T> other = read(b[j] + kb);
+      CONVOPS_UNROLL
+      for (int i = 0; i < Rows; ++i) sums[i][j] = fma(rows[i], other, sums[i][j]);
+    }
+  };
+  // The ragged ends have a loop of their own: their mask would cost the main one a register.
+  const Segment* end = p.segments + p.segment_count;
+  bool ragged = false;
+  for (const Segment* s = p.segments; s != end; ++s) {
+    ragged |= s->depth % n != 0;
+    for (Index ka = s->a, kb = s->b, stop = ka + s->depth - n; ka <= stop; ka += n, kb += n) {
+      step(ka, kb, [](const T* values) { return load_once(values); });
+    }
+  }
+  for (const Segment* s = p.segments; ragged && s != end; ++s) {
+    const Index rest = s->depth & (n - 1), done = s->depth - rest;
+    step(s->a + done, s->b + done, [&](const T* values) { return load_first(values, rest); });
+  }
+  T totals[Rows][kInnerColumns];
+  CONVOPS_UNROLL
+  for (int i = 0; i < Rows; ++i) sum_four(sums[i], totals[i]);
+  for (int i = 0; i < Rows; ++i) {
+    T* c = p.c + at.c + (row + i) * p.c_pitch + column;
+    for (int j = 0; j < columns; ++j) c[j] = p.add ? c[j] + totals[i][j] : totals[i][j];
+  }
+}
+
+// A few rows of B stay in L1 while A streams past.
+template <class T>
+void inner(const InnerProduct<T>& p) {
+  const Index blocks = ceil_div(p.rows, kInnerRows);
+  const Index share = p.rows / blocks, extra = p.rows % blocks;
+  for (Index i = 0; i < p.batch.count; ++i) {
+    const Operands<T> at{p.a + i * p.batch.a, p.b + i * p.batch.b, i * p.batch.c, 0};
+    for (Index column = 0; column < p.columns; column += kInnerColumns) {
+      for (Index block = 0, row = 0; block < blocks; ++block) {
+        const Index rows = share + (block < extra);
+        static_for<kInnerRows>([&]<int I>() {
+          if (rows == I + 1) inner_tile<T, I + 1>(p, at, row, column);
+        });
+        row += rows;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+static constexpr ProductKernels<T> make_table(Tag<ProductKernels<T>>) {
+  ProductKernels<T> table{outer<T>, inner<T>, kLanes<T>, {}, kRegisters / 8};
+  for (int vectors = 0; vectors <= kMaxPanelVectors; ++vectors) {
+    table.tile_rows[vectors] = tile_rows(vectors);
+  }
+  return table;
+}
+
+template const ProductKernels<float>& table();
+template const ProductKernels<double>& table();
+
+}  // namespace convops::CONVOPS_ISA

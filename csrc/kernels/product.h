@@ -1,0 +1,77 @@
+// The two matrix products behind every dense layer. They reach their operands through tables of
+// offsets, so one kernel serves any geometry, and no im2col matrix is ever made.
+#pragma once
+
+#include "core/array.h"
+#include "kernels/finish.h"
+
+namespace convops {
+
+// A stretch of the reduction, such as the channels under one tap: `depth` steps from these offsets.
+struct Segment {
+  Index a, b, depth;
+};
+
+// `width` adjacent columns, at these offsets in B and in C.
+struct Panel {
+  Index b, c, width;
+};
+
+// Repeats a product with its operands moved on by these strides.
+struct Batch {
+  Index count = 1, a = 0, b = 0, c = 0, bias = 0;
+};
+
+// C[i, j] = sum over k of A[i, k] B[k, j], with A broadcast and vectors along j. Whole vectors of
+// B and of `column_bias` must be readable, but nothing beyond a panel's width is written.
+template <class T>
+struct OuterProduct {
+  const T* a;
+  const Index* a_rows;
+  Index a_step;
+  const T* b;
+  Index b_step;
+  T* c;
+  const Index* c_rows;
+  Index rows;
+  const Panel* panels;  // none is wider than the first
+  Index panel_count;
+  const Segment* segments;
+  Index segment_count;
+  const T* row_bias = nullptr;     // indexed by row
+  const T* column_bias = nullptr;  // indexed like a row of C
+  Finish<T> finish = {};
+  Batch batch = {};
+};
+
+// C[i, j] (+)= sum over k of A[i, k] B[j, k], with vectors along k, which is contiguous in both.
+// Nothing beyond a segment is read.
+template <class T>
+struct InnerProduct {
+  const T* a;
+  const Index* a_rows;
+  Index rows;
+  const T* b;
+  const Index* b_rows;
+  Index columns;
+  const Segment* segments;
+  Index segment_count;
+  T* c;
+  Index c_pitch;
+  bool add;
+  Batch batch = {};
+};
+
+constexpr int kMaxPanelVectors = 8;
+
+template <class T>
+struct ProductKernels {
+  void (*outer)(const OuterProduct<T>&);
+  void (*inner)(const InnerProduct<T>&);
+  Index lanes;
+  // The rows of the outer product's register tile, for a panel of so many vectors.
+  int tile_rows[kMaxPanelVectors + 1];
+  int panel_vectors;  // of the best tile
+};
+
+}  // namespace convops

@@ -1,0 +1,223 @@
+#include "kernels/stencil.h"
+
+#include "kernels/store.h"
+#include "simd/export.h"
+
+namespace convops::CONVOPS_ISA {
+namespace {
+
+// The two ways to reach the source and the weights.
+
+template <class T>
+struct Plane {
+  const T* source;
+  const T* weights;
+  CONVOPS_INLINE Vec<T> read(Index offset) const { return load_once(source + offset); }
+  CONVOPS_INLINE Vec<T> weight(Index offset) const { return broadcast(weights[offset]); }
+};
+
+template <class T>
+struct Channels {
+  const T* const* pixels;
+  Index channel;
+  const T* weights;
+  CONVOPS_INLINE Vec<T> read(Index offset) const { return load_once(pixels[offset] + channel); }
+  CONVOPS_INLINE Vec<T> weight(Index offset) const { return load(weights + offset); }
+};
+
+// Calls `body.operator()<Height>(column)` for every column.
+template <class T, class Body>
+CONVOPS_INLINE void each_column(const Stencil<T>& s, const Body& body) {
+  const Column* column = s.columns;
+  static_for<kMaxColumnHeight>([&]<int I>() __attribute__((always_inline)) {
+    for (Index left = s.columns_of_height[I + 1]; left != 0; --left) {
+      body.template operator()<I + 1>(*column++);
+    }
+  });
+}
+
+// Calls `body.operator()<Outputs>(source, target)` for blocks that cover every strip exactly.
+template <class T, class Body>
+CONVOPS_INLINE void each_block(const Stencil<T>& s, const Body& body) {
+  for (const Strip *strip = s.strips, *end = strip + s.strip_count; strip != end; ++strip) {
+    Index source = strip->source, target = strip->target, left = strip->length;
+    const auto take = [&]<int Outputs>(bool fits) __attribute__((always_inline)) {
+      if (!fits) return false;
+      body.template operator()<Outputs>(source, target);
+      source += Outputs * s.source_step;
+      target += Outputs * s.target_step;
+      left -= Outputs;
+      return true;
+    };
+    // Short blocks wait on the adder, so sevens are taken wherever they lead to a whole number.
+    while (take.template operator()<7>(left >= 7 * (-left & 7) && (left & 7) != 0) ||
+           take.template operator()<8>(left >= 8) || take.template operator()<4>(left >= 4) ||
+           take.template operator()<2>(left >= 2) || take.template operator()<1>(left >= 1)) {
+    }
+  }
+}
+
+// Calls `body(value, output, tap)` for each product of a column, loading each value once.
+template <int Outputs, int Height, class Access, class Body>
+CONVOPS_INLINE void slide(const Access& access, Index source, Index step, const Body& body) {
+  CONVOPS_UNROLL
+  for (int i = 0; i < Outputs + Height - 1; ++i, source += step) {
+    const auto value = access.read(source);
+    CONVOPS_UNROLL
+    for (int tap = 0; tap < Height; ++tap) {
+      if (i >= tap && i - tap < Outputs) body(value, i - tap, tap);
+    }
+    asm("" : "+r"(source));  // one running offset, not a spilled table of them
+  }
+}
+
+template <int Outputs, class T, class Access>
+CONVOPS_INLINE void filter_block(const Stencil<T>& s, const Access& access, Index source,
+                                 Vec<T> bias, T* target, Index lanes) {
+  const Index source_step = s.source_step, weight_step = s.weight_step, target_step = s.target_step;
+  Vec<T> sums[Outputs];
+  CONVOPS_UNROLL
+  for (Vec<T>& sum : sums) sum = bias;
+  each_column(s, [&]<int Height>(const Column& column) __attribute__((always_inline)) {
+    Vec<T> weights[Height];
+    CONVOPS_UNROLL
+    for (int tap = 0; tap < Height; ++tap) {
+      weights[tap] = access.weight(column.weight + tap * weight_step);
+    }
+    slide<Outputs, Height>(access, source + column.source, source_step,
+                           [&](Vec<T> value, int i, int tap) __attribute__((always_inline)) {
+                             sums[i] = fma(value, weights[tap], sums[i]);
+                           });
+  });
+  clamp_all(sums, Outputs, s.finish);
+  if (lanes >= kLanes<T>) {
+    CONVOPS_UNROLL
+    for (int i = 0; i < Outputs; ++i) store(target + i * target_step, sums[i]);
+  } else {
+    CONVOPS_UNROLL
+    for (int i = 0; i < Outputs; ++i) store_first(target + i * target_step, sums[i], lanes);
+  }
+}
+
+// `sum_at(column, tap)` is where a tap's vector of sums lies.
+template <int Outputs, class T, class Access, class SumAt>
+CONVOPS_INLINE void gradient_block(const Stencil<T>& s, const Access& access, Index source,
+                                   const T* target, Index lanes, const SumAt& sum_at) {
+  const Index source_step = s.source_step, target_step = s.target_step;
+  Vec<T> gradients[Outputs];
+  CONVOPS_UNROLL
+  for (int i = 0; i < Outputs; ++i, target += target_step) {
+    gradients[i] = lanes >= kLanes<T> ? load(target) : load_first(target, lanes);
+  }
+  each_column(s, [&]<int Height>(const Column& column) __attribute__((always_inline)) {
+    T* places[Height];
+    Vec<T> sums[Height];
+    CONVOPS_UNROLL
+    for (int tap = 0; tap < Height; ++tap) {
+      places[tap] = sum_at(column, tap);
+      sums[tap] = Vec<T>{};  // from zero, so that no block waits for the one before
+    }
+    slide<Outputs, Height>(access, source + column.source, source_step,
+                           [&](Vec<T> value, int i, int tap) __attribute__((always_inline)) {
+                             sums[tap] = fma(value, gradients[i], sums[tap]);
+                           });
+    CONVOPS_UNROLL
+    for (int tap = 0; tap < Height; ++tap) store(places[tap], load(places[tap]) + sums[tap]);
+  });
+}
+
+template <class T>
+void across_pixels(const Stencil<T>& s) {
+  for (Index plane = 0; plane < s.planes; ++plane) {
+    const Plane<T> access{s.source + plane * s.source_plane, s.weights + plane * s.weight_plane};
+    const T bias = s.bias != nullptr ? s.bias[plane * s.bias_plane] : 0;
+    T* output = s.target + plane * s.target_plane;
+    each_block(s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
+      for (Index i = 0; i < s.width; i += kLanes<T>) {
+        const Index x = greater(0, lesser(i, s.width - kLanes<T>));
+        filter_block<Outputs>(s, access, source + x, broadcast(bias), output + target + x, s.width);
+      }
+    });
+  }
+}
+
+template <class T>
+void across_channels(const Stencil<T>& s) {
+  each_block(s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
+    for (Index i = 0; i < s.width; i += kLanes<T>) {
+      const Index c = lesser(i, s.width - kLanes<T>);
+      const Vec<T> bias = s.bias != nullptr ? load(s.bias + c) : Vec<T>{};
+      filter_block<Outputs>(s, Channels<T>{s.pixels, c, s.weights + c}, source, bias,
+                            s.target + target + c, kLanes<T>);
+    }
+  });
+}
+
+template <class T>
+void gradient_across_pixels(const Stencil<T>& s, T* sums) {
+  constexpr int n = kLanes<T>;
+  Index taps = 0;
+  for (int height = 1; height <= kMaxColumnHeight; ++height) {
+    taps += height * s.columns_of_height[height];
+  }
+  const Index whole = s.width / n * n;
+  for (Index plane = 0; plane < s.planes; ++plane) {
+    const Plane<T> access{s.source + plane * s.source_plane, nullptr};
+    const T* gradient = s.target + plane * s.target_plane;
+    for (Index i = 0; i < taps; ++i) store(sums + i * n, Vec<T>{});
+    // The ragged vectors go first, so that what their spare lanes met can be wiped.
+    for (Index begin = whole, end = s.width;; begin = 0, end = whole) {
+      if (begin < end) {
+        each_block(s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
+          for (Index x = begin; x < end; x += n) {
+            T* next = sums - n;
+            gradient_block<Outputs>(s, access, source + x, gradient + target + x, end - x,
+                                    [&](const Column&, int) { return next += n; });
+          }
+        });
+      }
+      if (begin == 0) break;
+      for (Index i = 0; begin < end && i < taps; ++i) {
+        store(sums + i * n, load_first(sums + i * n, end - begin));
+      }
+    }
+    const T* sum = sums;
+    const Column* column = s.columns;
+    T* weights = s.weights + plane * s.weight_plane;
+    for (int height = 1; height <= kMaxColumnHeight; ++height) {
+      for (Index left = s.columns_of_height[height]; left != 0; --left, ++column) {
+        for (int tap = 0; tap < height; ++tap, sum += n) {
+          weights[column->weight + tap * s.weight_step] +=
+              sum_lanes(load_first(sum, lesser(n, s.width)));
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+void gradient_across_channels(const Stencil<T>& s) {
+  each_block(s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
+    const Index step = s.weight_step;
+    for (Index i = 0; i < s.width; i += kLanes<T>) {
+      const Index c = lesser(i, s.width - kLanes<T>);
+      T* sums = s.weights + i;
+      gradient_block<Outputs>(
+          s, Channels<T>{s.pixels, c, nullptr}, source, s.target + target + c, kLanes<T>,
+          [&](const Column& column, int tap) { return sums + column.weight + tap * step; });
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+static constexpr StencilKernels<T> make_table(Tag<StencilKernels<T>>) {
+  return {across_pixels<T>, across_channels<T>, gradient_across_pixels<T>,
+          gradient_across_channels<T>};
+}
+
+template const StencilKernels<float>& table();
+template const StencilKernels<double>& table();
+
+}  // namespace convops::CONVOPS_ISA

@@ -1,0 +1,53 @@
+// Kernels for layers with too few channels to fill a register tile. They slide along one axis and
+// keep a column of the filter in registers, so that each vector loaded serves several outputs.
+#pragma once
+
+#include "core/array.h"
+#include "kernels/finish.h"
+
+namespace convops {
+
+constexpr int kMaxColumnHeight = 7;
+
+// Taps that follow each other along the sliding axis, by the offsets of the first.
+struct Column {
+  Index source, weight;
+};
+
+// `length` outputs along the sliding axis, by the offsets of the first.
+struct Strip {
+  Index source, target, length;
+};
+
+// Vectors lie across `width` pixels of a plane, or across `width` channels of a pixel.
+//
+// Across pixels, whole vectors of `source` must be readable. Across channels, source offsets index
+// `pixels`, and the width is at least one vector.
+template <class T>
+struct Stencil {
+  const T* source = nullptr;
+  const T* const* pixels = nullptr;
+  T* target;                                    // the gradient kernels read it
+  T* weights;                                   // the gradient kernels add to them
+  Index source_step, target_step, weight_step;  // along the sliding axis
+  Index width;
+  const Strip* strips;
+  Index strip_count;
+  const Column* columns;  // by rising height
+  Index columns_of_height[kMaxColumnHeight + 1] = {};
+  const T* bias = nullptr;
+  Finish<T> finish = {};  // without an addend
+  Index planes = 1, source_plane = 0, target_plane = 0, weight_plane = 0, bias_plane = 0;
+};
+
+template <class T>
+struct StencilKernels {
+  void (*across_pixels)(const Stencil<T>&);
+  void (*across_channels)(const Stencil<T>&);
+  // `sums` is room for a vector for each tap.
+  void (*gradient_across_pixels)(const Stencil<T>&, T* sums);
+  // A ragged last vector is moved back to end at the last channel, but its sums are not.
+  void (*gradient_across_channels)(const Stencil<T>&);
+};
+
+}  // namespace convops

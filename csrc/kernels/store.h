@@ -1,0 +1,24 @@
+// How kernels finish a vector and store it. For kernel files only.
+#pragma once
+
+#include "kernels/finish.h"
+#include "simd/vec.h"
+
+namespace convops::CONVOPS_ISA {
+
+// NaN fails both comparisons, and passes through.
+template <class V>
+CONVOPS_INLINE V clamp(V v, V low, V high) {
+  v = v < low ? low : v;
+  return high < v ? high : v;
+}
+
+template <class T>
+CONVOPS_INLINE void clamp_all(Vec<T>* values, int count, const Finish<T>& finish) {
+  if (!finish.clamps) return;
+  const Vec<T> low = broadcast(finish.low), high = broadcast(finish.high);
+  CONVOPS_UNROLL
+  for (int i = 0; i < count; ++i) values[i] = clamp(values[i], low, high);
+}
+
+}  // namespace convops::CONVOPS_ISA
