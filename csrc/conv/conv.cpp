@@ -93,7 +93,9 @@ void run_layer(const Layer& layer) {
   const Choice choice = choose_algorithm(layer);
   const bool weights_serve = layer.filter.dtype == layer.arithmetic || choice.converts_weights ||
                              layer.pass == Pass::backward_weight;
-  if (layer.taps() > kMostTaps || phase_count(layer) > kMostPhases) return run_in_parts(layer);
+  if (layer.taps() > choice.most_taps || phase_count(layer) > kMostPhases) {
+    return run_in_parts(layer, choice.most_taps);
+  }
   weights_serve ? choice.run(layer, choice.cycles) : run_with_converted_weights(layer, choice);
 }
 

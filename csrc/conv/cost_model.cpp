@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "conv/algorithms.h"
+#include "conv/fft.h"
 #include "conv/planar.h"
 #include "conv/staging.h"
 #include "conv/winograd.h"
@@ -261,6 +262,7 @@ struct Algorithm {
   void (*run)(const Layer&, double cycles);
   double floor = 0;  // a layer that takes fewer slots than this is not worth estimating
   bool converts_weights = false;
+  Index most_taps = kMostTaps;
 };
 
 constexpr double kWinogradFloor = 40e3;
@@ -277,6 +279,7 @@ constexpr Algorithm kAlgorithms[] = {
     {"winograd_7", winograd_slots<7>, run_winograd<7>, kWinogradFloor},
     {"winograd_8", winograd_slots<8>, run_winograd<8>, kWinogradFloor},
     {"winograd_9", winograd_slots<9>, run_winograd<9>, kWinogradFloor},
+    {"fft", [](const Work& w) { return fft_slots(w.layer); }, fft, 50e3, false, kMostFftTaps},
 };
 
 thread_local const Algorithm* forced = nullptr;
@@ -294,7 +297,7 @@ Choice choose_algorithm(const Layer& layer) {
       if (slots < least) least = slots, best = &algorithm;
     }
   }
-  return {best->run, work.cycles(least), best->converts_weights};
+  return {best->run, work.cycles(least), best->converts_weights, best->most_taps};
 }
 
 std::vector<Candidate> list_algorithms(const Layer& layer) {

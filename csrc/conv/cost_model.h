@@ -13,6 +13,7 @@ struct Choice {
   void (*run)(const Layer&, double cycles);
   double cycles;
   bool converts_weights;  // otherwise they must be of the arithmetic type
+  Index most_taps;        // that it takes at once
 };
 
 // The cheapest algorithm, or the one that this thread has forced if it applies.

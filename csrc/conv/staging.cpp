@@ -90,13 +90,13 @@ void through_stages(const Layer& layer, const Fill& fill) {
 
 // Calls `body` for slices of the filter that have few enough taps.
 template <class Body>
-void for_each_filter_slice(const Layer& layer, const Body& body) {
-  if (layer.taps() <= kMostTaps) return body(layer);
+void for_each_filter_slice(const Layer& layer, Index most_taps, const Body& body) {
+  if (layer.taps() <= most_taps) return body(layer);
   const Point taps = layer.lengths(&Axis::taps);
   const int a = static_cast<int>(std::ranges::max_element(taps) - taps.begin());
   const Index half = taps[a] / 2;
-  for_each_filter_slice(layer.slice_taps(a, 0, half), body);
-  for_each_filter_slice(layer.slice_taps(a, half, taps[a] - half), body);
+  for_each_filter_slice(layer.slice_taps(a, 0, half), most_taps, body);
+  for_each_filter_slice(layer.slice_taps(a, half, taps[a] - half), most_taps, body);
 }
 
 // Stretches of a padded axis that hold every position which copies one in `range`.
@@ -157,13 +157,14 @@ void fold(const Layer& layer, const Box& from, const Tensor& part, const Box& to
 
 }  // namespace
 
-void run_in_parts(const Layer& layer) {
-  if (layer.pass == Pass::backward_weight) return for_each_filter_slice(layer, run_layer);
-  if (layer.taps() > kMostTaps) {
+void run_in_parts(const Layer& layer, Index most_taps) {
+  if (layer.pass == Pass::backward_weight)
+    return for_each_filter_slice(layer, most_taps, run_layer);
+  if (layer.taps() > most_taps) {
     return through_stages(layer, [&](const Box& box, const Tensor& sums) {
       Layer part = slice_target(layer, box).sums_into(sums);
       part.accumulate = true;
-      for_each_filter_slice(part, run_layer);
+      for_each_filter_slice(part, most_taps, run_layer);
     });
   }
   // A slice of the target that is shorter than the stride has fewer phases.

@@ -9,7 +9,7 @@ namespace convops::cpu {
 constexpr Index kMostTaps = 4096, kMostPhases = 1024;
 
 // Runs a layer with more of either, a part at a time.
-void run_in_parts(const Layer& layer);
+void run_in_parts(const Layer& layer, Index most_taps);
 
 // Runs an input gradient under a padding mode, which adds the gradient of each padded position to
 // that of the position that it copies.

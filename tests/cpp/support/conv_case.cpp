@@ -96,6 +96,10 @@ class PassCheck {
     for (const auto& candidate : candidates(true)) CHECK(is_direct(candidate.algorithm));
     std::vector<std::string> names;
     for (const auto& candidate : candidates(false)) names.push_back(candidate.algorithm);
+    if (!case_.only_algorithm.empty()) {
+      CHECK(std::ranges::count(names, case_.only_algorithm) == 1);
+      return {case_.only_algorithm};
+    }
     if (names.empty() || case_.data != Data::whole) names.emplace_back();
     return names;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "support/conv_reference.h"
@@ -33,6 +34,7 @@ struct ConvCase {
 
   bool prepared = false;        // also run through PreparedWeights, filling it and reusing it
   std::vector<int> threads{2};  // each count must give the same bits
+  std::string only_algorithm;   // if set, it must apply, and the others are left out
 };
 
 // All in one arithmetic type, with the data in `layout` and the weights in C order.
