@@ -3,9 +3,11 @@
 import copy
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
+from fresh_python import run_python
 from hypothesis import given
 from hypothesis import strategies as st
 from layer_strategies import FLOATS, LAYOUTS, layouts, linear_layers, rngs, whole_numbers
@@ -126,3 +128,10 @@ def test_copies_and_pickles():
     packed = co.pack_log_weights([[0.5, -0.25, 0]])
     for twin in copy.deepcopy(packed), pickle.loads(pickle.dumps(packed)):
         assert twin.unpack().tolist() == [[0.5, -0.25, 0]]
+
+
+def test_the_digits_example_learns():
+    script = Path(__file__).parents[1] / "examples" / "quantized_digits.py"
+    lines = run_python(script, "--seeds", "1", "--epochs", "5").splitlines()
+    assert min(float(cell.rstrip("%")) for cell in lines[2].split()[1:]) > 93
+    assert lines[3].split()[-3:] == ["20,480", "20,480", "2,560"]
