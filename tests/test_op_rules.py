@@ -196,3 +196,14 @@ def test_ctrl_c_ends_a_long_call(call):
             print(time.process_time() - sent < 2)  # CPU time: under a second on each thread
     """
     assert run_code(code, timeout=60) == "True"
+
+
+@any_device
+@pytest.mark.slow
+def test_arrays_of_more_than_2_to_the_31_elements():
+    x = np.zeros((1, 3, 2**15, 2**15), np.uint8)
+    x[0, -1, -2:, -2:] = [[1, 4], [3, 2]]
+    y = co.max_pool(x, 2)
+    assert y[0, -1, -1, -1] == y.sum() == 4
+    y = co.space2depth(x, 2, order="crd")
+    assert y[0, -4:, -1, -1].tolist() == [1, 4, 3, 2] and np.count_nonzero(y) == 4

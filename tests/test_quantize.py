@@ -110,11 +110,12 @@ def test_quantized_linear_and_its_gradients(layer, rng, dtype, layout, masked, a
         assert_allclose(actual.astype(float), expected + accumulate, **tolerance)
 
 
-@pytest.mark.parametrize("rows", [1, 3, 150])
-def test_quantized_linear_at_sizes_that_take_other_kernels(rows):
-    rng = np.random.default_rng(rows)
-    shapes = (rows, 300), (70, 300), (rows, 70)
-    x, w, gy = (near_powers(rng, shape, np.float32, "c") for shape in shapes)
+@pytest.mark.parametrize("layout", ["c", "fortran"])
+@pytest.mark.parametrize("sizes", [(1, 300, 70), (3, 2100, 5), (150, 300, 70), (900, 3, 2)])
+def test_quantized_linear_at_sizes_that_take_other_kernels(sizes, layout):
+    rng, (rows, inputs, outputs) = np.random.default_rng(0), sizes
+    shapes = (rows, inputs), (outputs, inputs), (rows, outputs)
+    x, w, gy = (near_powers(rng, shape, np.float32, layout) for shape in shapes)
     qx, qw, qgy = map(quantize, (x, w, gy))
     assert_array_equal(co.quantized_linear(x, w), qx @ qw.T)
     gradients = co.quantized_linear_backward(gy, x, w)

@@ -181,6 +181,8 @@ CONVOPS_INLINE void for_each_tap(const PoolLoop (&taps)[kMaxPoolAxes], const Bod
   });
 }
 
+CONVOPS_INLINE auto is_nan(auto v) { return v != v; }  // NOLINT(misc-redundant-expression)
+
 struct Maximum {
   template <class V>
   CONVOPS_INLINE static V start(V first_tap) {
@@ -190,7 +192,7 @@ struct Maximum {
   template <class V>
   CONVOPS_INLINE V operator()(V a, V b) const {
     using Bits = decltype(a < b);
-    return reinterpret_cast<V>(reinterpret_cast<Bits>(a > b ? a : b) | (a != a));
+    return reinterpret_cast<V>(reinterpret_cast<Bits>(a > b ? a : b) | is_nan(a));
   }
   CONVOPS_INLINE static auto finish(auto result, auto /*divisor*/) { return result; }
 };
@@ -306,7 +308,7 @@ CONVOPS_INLINE void for_each_maximum(const PoolBlock& block, const T* x, const B
         CONVOPS_UNROLL
         for (int b = 0; b < kBatch; ++b) {
           const Windows<T> value = reader.load(x + batch[b].x + tap);
-          const Offsets<T> stays = (value <= best[b]) | (best[b] != best[b]);
+          const Offsets<T> stays = (value <= best[b]) | is_nan(best[b]);
           where[b] = stays ? where[b] : here;
           best[b] = stays ? best[b] : value;
         }

@@ -56,6 +56,7 @@ void log_quantize(const T* src, Index count, T* dst, int min_exponent, int max_e
     V power = magnitude < least_normal ? round_subnormal<T>(magnitude) : round_normal<T>(magnitude);
     power = power < least ? V{} : power;
     power = cap < power ? cap : power;
+    // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
     return x == x ? flip_sign<T>(power, sign_bits<T>(x)) : x;
   });
 }

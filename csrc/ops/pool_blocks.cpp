@@ -35,7 +35,7 @@ bool merge(PoolLoop& inner, PoolLoop& outer, Index limit) {
 
 // Merges what it can of loops that are listed innermost first, and moves the rest to the front.
 template <class Iterator>
-void merge_all(Iterator first, Iterator last, Index limit = INT64_MAX) {
+void merge_all(Iterator first, const Iterator& last, Index limit = INT64_MAX) {
   for (Iterator next = first + 1; next != last; ++next) {
     if (!merge(*first, *next, limit)) std::swap(*++first, *next);
   }

@@ -3,6 +3,7 @@
 #include "ops/ctc.h"
 #include "ops/packed.h"
 #include "ops/pool.h"
+#include "ops/pool_sites.h"
 #include "ops/quantize.h"
 #include "ops/rearrange.h"
 
@@ -20,6 +21,35 @@
 
 namespace convops::test {
 namespace {
+
+TEST(pool_sites_past_32_bits) {
+  const Array array{nullptr, DType::f32, 5, {300, 8, 7, 1000, 1100}};
+  for (const bool channels_last : {false, true}) {
+    const Index width = channels_last ? 4 : 1, c = 4 / width, channels = 8 / width;
+    const Index pixel = (5 * 1000 + 999) * 1100 + 17, pixels = 7 * 1000 * 1100;
+    const Index number =
+        299 * channels * pixels + (channels_last ? pixel * channels + c : c * pixels + pixel);
+    const cuda::Site site = cuda::Sites(array, static_cast<int>(width), channels_last)[number];
+    CHECK(number > UINT32_MAX);
+    CHECK(Shape{site.n, site.c, site.at[0], site.at[1], site.at[2]} == Shape{299, 4, 5, 999, 17});
+  }
+}
+
+TEST(ctc_sequences_take_turns_with_large_tables) {
+  Random random("turns");
+  const Shape shape{1500, 3, 3};
+  CtcCase sequences(random, shape, 1200);
+  sequences.input_lengths.assign({9, 12, 7});
+  sequences.label_lengths.assign({3, 4, 2});
+  const Operand logits(random, shape, {DType::f32, Layout::c_order});
+  const Tensor gradient(shape, DType::f32);
+  HostStream stream;
+  cuda::ctc(stream, sequences.problem(DType::f32), logits, {}, {}, gradient, false);
+  CHECK(stream.peak_bytes < 1 << 28);
+  Values expected(logits.given.size());
+  for (Index n = 0; n < shape[1]; ++n) sequences.solve(logits.given, n, 1, expected);
+  check_close(gradient.values(), expected, 1e-5);
+}
 
 TEST(ctc_barriers) {
   Random random("barriers");
