@@ -11,6 +11,9 @@ SUITES = {
     "float16": ("layer_suites:float16", "3x3 and depthwise layers in float16", False),
     "calls": ("signals:calls", "the cost of one very small call", True),
     "long_filters": ("signals:long_filters", "long filters, beside SciPy's overlap-add", True),
+    "groups": ("scaling:groups", "a depthwise deconv beside the dense one", True),
+    "growth": ("scaling:growth", "layers of ten times the size", False),
+    "neighbour": ("scaling:neighbour", "layers beside PyTorch, with a busy process running", False),
     "ops": ("ops:ops", "quantization, space2depth, pooling and CTC", True),
     "pools": ("ops:pools", "more pools, in both orders and directions, beside PyTorch", False),
 }

@@ -11,7 +11,7 @@ import torch
 import pyconvops as co
 
 from . import SUITES
-from .machine import describe_machine
+from .machine import describe_machine, warning_if_busy
 from .options import Options, add_options
 
 
@@ -57,7 +57,8 @@ def main() -> None:
         module, function = path.split(":")
         print(f"\n{name}: {summary}\n")
         suite = getattr(importlib.import_module(f".{module}", __package__), function)
-        results[name] = [asdict(row) for row in suite(options)]
+        with warning_if_busy():
+            results[name] = [asdict(row) for row in suite(options)]
         if arguments.json:
             arguments.json.write_text(json.dumps({"machine": machine, "suites": results}, indent=1))
 

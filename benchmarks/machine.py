@@ -7,7 +7,10 @@ import re
 import shlex
 import subprocess
 import tempfile
+import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -34,6 +37,25 @@ def peak_flops() -> float:
             return sum(pool.map(multiply_add, [4_000_000] * threads))
 
         return run() / time_in_turns({"peak": run}, budget=0.3)["peak"]
+
+
+def _others_cpu_seconds() -> float:
+    """What other processes have used so far, where Linux says."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
+@contextmanager
+def warning_if_busy() -> Iterator[None]:
+    """PyTorch's threads wait for each other, so a busy machine can flatter us a hundredfold."""
+    if not Path("/proc/stat").exists():
+        yield
+        return
+    start, used = time.monotonic(), _others_cpu_seconds()
+    yield
+    share = (_others_cpu_seconds() - used) / max(time.monotonic() - start, 1) / os.cpu_count()
+    if share > 0.1:
+        print(f"\nOther processes took {share:.0%} of the machine: do not rely on these figures.")
 
 
 def _cpu_name() -> str:
