@@ -48,3 +48,13 @@ def _on_cupy(request):
                 if inspect.isfunction(function := getattr(co, name)):
                     patch.setattr(co, name, through_cupy(function))
         yield
+
+
+@pytest.fixture
+def put(request):
+    """Moves an array to the device under test, with its strides. For autograd and graph."""
+    if not request.config.getoption("--cupy"):
+        return lambda array: array
+    from on_cupy import Mirror
+
+    return lambda array: Mirror([array]).view(array)

@@ -1,0 +1,5 @@
+"""A compiler for functions that are written with `pyconvops.autograd`."""
+
+from ._compile import compile
+
+__all__ = ["compile"]

@@ -1,0 +1,91 @@
+"""A traced function, and the one way in which passes change it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..autograd._nodes import Node, trace
+from ..autograd._ops import Op
+from ..autograd._specs import Spec
+
+
+@dataclass(frozen=True)
+class SecondResult(Op):
+    """The other array that its operand's kernel writes."""
+
+    name = "second"
+
+
+class Graph:
+    """Nodes in running order. It holds just those that the outputs need, and never changes.
+
+    `results` is what the caller must get for each output: an array of its own, laid out as the
+    eager functions would have it. The nodes keep the order of `schedule` as far as they can.
+    """
+
+    def __init__(
+        self,
+        inputs: tuple[Node, ...],
+        outputs: tuple[Node, ...],
+        results: tuple[Spec, ...],
+        schedule: Iterable[Node] = (),
+    ) -> None:
+        self.inputs, self.outputs, self.results = inputs, outputs, results
+        live = _operands_first(outputs)
+        self.nodes = list(_operands_first([*(node for node in schedule if node in live), *outputs]))
+
+    @property
+    def steps(self) -> list[Node]:
+        """The nodes for which a kernel runs."""
+        return [node for node in self.nodes if node.is_step and node.op != SecondResult()]
+
+    @property
+    def ops(self) -> list[str]:
+        return [node.op.name for node in self.steps if node.op]
+
+    def uses(self) -> Counter[Node]:
+        """How often each node is an operand or an output."""
+        return Counter([*(x for node in self.nodes for x in node.operands), *self.outputs])
+
+    def rewrite(self, rule: Callable[[Node, Node], Node]) -> "Graph":
+        """Replace each node with `rule(old, new)`, in running order.
+
+        `new` is `old` on the replacements of its operands, so that all users of a replaced node,
+        the gradient ops among them, follow it.
+        """
+        replaced: dict[Node, Node] = {}
+        for node in self.nodes:
+            replaced[node] = rule(
+                node, with_operands(node, *map(replaced.__getitem__, node.operands))
+            )
+        outputs = tuple(replaced[node] for node in self.outputs)
+        return Graph(self.inputs, outputs, self.results, replaced.values())
+
+
+def with_operands(node: Node, *operands: Node) -> Node:
+    """The same op on other operands. A view's strides follow them; a step's stay as they were."""
+    if operands == node.operands or node.op is None:
+        return node
+    return trace(node.op, *operands) if node.is_view else Node(node.spec, node.op, operands)
+
+
+def base_of(node: Node) -> Node:
+    """The node in whose memory this one lies."""
+    while node.is_view:
+        (node,) = node.operands
+    return node
+
+
+def _operands_first(roots: Iterable[Node]) -> dict[Node, None]:
+    """The roots and all that they depend on, as an ordered set."""
+    done: dict[Node, None] = {}
+    for root in roots:
+        stack = [(root, iter(root.operands))]
+        while stack:
+            operands = stack[-1][1]
+            operand = next((x for x in operands if x not in done), None)
+            if operand is None:
+                done[stack.pop()[0]] = None
+            else:
+                stack.append((operand, iter(operand.operands)))
+    return done

@@ -1,0 +1,179 @@
+"""Move the ops that follow a layer into its kernel, whose epilogue is
+
+    activation(sum + bias + residual)
+
+and have a bias's gradient computed with the weights'.
+"""
+
+from dataclasses import replace
+from math import prod
+
+from ..._activations import NO_ACTIVATION
+from ..._dtypes import is_float
+from ..._types import Shape
+from ...autograd._nodes import Node, trace
+from ...autograd._ops import (
+    Activate,
+    BackwardInput,
+    BackwardWeight,
+    Broadcast,
+    Cast,
+    Copy,
+    Forward,
+    Layer,
+    Op,
+    Reshape,
+    Sum,
+    add,
+    divide,
+    multiply,
+    negative,
+    subtract,
+)
+from ...autograd._specs import current
+from .._graph import Graph, SecondResult, with_operands
+from .cleanup import folded
+
+
+def fuse(graph: Graph) -> Graph:
+    return _join_bias_gradients(_fuse_epilogues(graph))
+
+
+def _fuse_epilogues(graph: Graph) -> Graph:
+    uses = graph.uses()
+    position = {node: index for index, node in enumerate(graph.nodes)}
+
+    def rule(old: Node, node: Node) -> Node:
+        # The later operand first: the other is then ready, and nothing waits.
+        for index in sorted(range(len(old.operands)), key=lambda i: -position[old.operands[i]]):
+            producer = node.operands[index]
+            is_alike = producer.spec[:2] == node.spec[:2] and is_float(node.spec.dtype)
+            if uses[old.operands[index]] > 1 or not is_alike:
+                continue
+            if fused := _into_layer(node, index) or _into_gradient(node, index):
+                return fused
+        return node
+
+    return graph.rewrite(rule)
+
+
+def _into_layer(user: Node, index: int) -> Node | None:
+    """`user` as a part of the forward pass that is its operand, if it can be."""
+    op = user.operands[index].op
+    if not isinstance(op, Forward) or not op.layer.is_real or op.activation != NO_ACTIVATION:
+        return None
+    x, w, *rest = user.operands[index].operands
+    bias = rest[0] if op.has_bias else None
+    residual = rest[-1] if op.has_residual else None
+    activation = NO_ACTIVATION
+    if isinstance(user.op, Activate):
+        activation = user.op.activation
+    elif user.op == add or (user.op == subtract and index == 0):
+        other = user.operands[1 - index]
+        shift = _per_channel(op.layer, other)
+        is_bias = shift and (bias is None or other.is_constant)  # which then costs nothing
+        if user.op == add and residual is None and _is_residual(other, user) and not is_bias:
+            residual = other
+        elif shift is None:
+            return None
+        elif bias is None:
+            bias = shift if user.op == add else _emit(negative, shift)
+        else:
+            bias = _emit(user.op, bias, shift)
+    elif user.op == multiply or (user.op == divide and index == 0):
+        factor = user.operands[1 - index]
+        scale = _per_channel(op.layer, factor)
+        if not scale or residual or not _can_scale(op.layer, w, factor, user.op):
+            return None
+        w = _scale_weights(op.layer, w, scale, user.op)
+        bias = bias and _emit(user.op, bias, scale)
+    else:
+        return None
+    op = replace(op, has_bias=bool(bias), has_residual=bool(residual), activation=activation)
+    return Node(user.spec, op, (x, w, *filter(None, (bias, residual))))
+
+
+def _is_residual(node: Node, total: Node) -> bool:
+    return node.spec.shape == total.spec.shape and is_float(node.spec.dtype)
+
+
+def _per_channel(layer: Layer, node: Node) -> Node | None:
+    """One value for each output channel, in the arithmetic type, if `node` broadcasts so."""
+    shape = (1,) * (len(layer.plan.y_shape) - node.spec.ndim) + node.spec.shape
+    if any(shape[axis] != 1 for axis in layer.pixel_axes):
+        return None
+    vector = _emit(Cast(layer.plan.arithmetic), _emit(Reshape((node.spec.size,)), node))
+    return _emit(Broadcast(layer.plan.b_shape), vector)
+
+
+def _can_scale(layer: Layer, w: Node, factor: Node, op: Op) -> bool:
+    """Whether scaling the weights gives what scaling the result would, and for less work."""
+    if not factor.is_constant or layer.plan.problem.log_quantize:
+        return False
+    device, values = factor.spec.device, factor.constant
+    with current(device):
+        if not device.xp.isfinite(values).all() or (op == divide and not values.all()):
+            return False
+    return w.is_constant or w.spec.size <= prod(layer.plan.y_shape)
+
+
+def _scale_weights(layer: Layer, w: Node, scale: Node, op: Op) -> Node:
+    shape, groups = layer.plan.w_shape, layer.plan.problem.groups
+    w_view: Shape = (shape[0], prod(shape[1:]))
+    scale_view: Shape = (shape[0], 1)
+    if layer.name == "deconv":  # its weights are (groups, inputs, outputs, taps)
+        w_view = (groups, shape[0] // groups, *shape[1:])
+        scale_view = (groups, 1, shape[1]) + (1,) * (len(shape) - 2)
+    scaled = _emit(op, _emit(Reshape(w_view), w), _emit(Reshape(scale_view), scale))
+    return _emit(Reshape(shape), scaled)
+
+
+def _emit(op: Op, *operands: Node) -> Node:
+    """A new node. It is folded at once, so that the next rule can tell a constant."""
+    node = trace(op, *operands)
+    return folded(with_operands(node, *map(folded, node.operands)))
+
+
+def _into_gradient(user: Node, index: int) -> Node | None:
+    """The sum of two gradients, in the kernel that computes one of them."""
+    producer = user.operands[index]
+    op = producer.op
+    if user.op != add or not _is_residual(other := user.operands[1 - index], user):
+        return None
+    if not isinstance(op, BackwardInput) or op.has_residual or not op.layer.is_real:
+        return None
+    if op.layer.plan.problem.padding_mode:  # the kernels add to such a gradient, but no more
+        return None
+    return Node(user.spec, replace(op, has_residual=True), (*producer.operands, other))
+
+
+def _join_bias_gradients(graph: Graph) -> Graph:
+    def summed(node: Node, axes: Shape) -> tuple[Node, Shape]:
+        """The operand of a sum, before any copy, and the axes along which it has terms to add."""
+        gy = node.operands[0]
+        gy = gy.operands[0] if isinstance(gy.op, Copy) else gy
+        return gy, tuple(axis for axis in axes if gy.spec.shape[axis] != 1)
+
+    weight_gradients = {
+        summed(node, node.op.layer.pixel_axes): node
+        for node in graph.nodes
+        if isinstance(node.op, BackwardWeight) and node.op.layer.is_real
+    }
+    partners: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if not (isinstance(node.op, Sum) and node.op.name == "sum" and is_float(node.spec.dtype)):
+            continue
+        if partner := weight_gradients.pop(summed(node, node.op.axes), None):
+            partners[node] = partner
+    replaced: dict[Node, Node] = {}
+
+    def rule(old: Node, node: Node) -> Node:
+        partner = replaced.get(partners.get(old, old))  # absent if it needs the sum itself
+        if partner is not None:
+            second = Node(node.spec.dense((node.spec.size,)), SecondResult(), (partner,))
+            node = trace(Reshape(node.spec.shape), second)
+        replaced[old] = node
+        return node
+
+    schedule = (x for node in graph.nodes for x in (partners.get(node, node), node))
+    return Graph(graph.inputs, graph.outputs, graph.results, schedule).rewrite(rule)

@@ -1,0 +1,128 @@
+"""The pass that moves ops into the layers' kernels."""
+
+import numpy as np
+import pytest
+from gradient_checks import assert_as_eager, normal, traced
+
+from pyconvops import autograd as ag
+from pyconvops import graph
+from pyconvops.graph._passes.cleanup import clean_up
+from pyconvops.graph._passes.fusion import fuse
+
+X, W, B = normal(2, 4, 8, 8), normal(4, 4, 3, 3), normal(4)
+GAMMA, BETA, MEAN = (normal(4, 1, 1, seed=seed) for seed in range(3))
+
+
+def ops(fn, *arrays, grad=None):
+    """The ops after fusion, once the compiled function has been found right."""
+    assert_as_eager(graph.compile(fn, grad), fn, arrays, grad)
+    return clean_up(fuse(clean_up(traced(fn, *arrays, grad=grad)))).ops
+
+
+def conv(x, w=W, b=None, **options):
+    return ag.conv(x, w, b, padding=1, **options)
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(
+    ("layer", "w", "options"),
+    [
+        (ag.conv, W, {"padding": 1}),
+        (ag.conv, W[:, :2].copy(), {"padding": 1, "groups": 2}),
+        (ag.deconv, W, {"padding": 1}),
+        (ag.deconv, W[:, :2].copy(), {"padding": 1, "groups": 2}),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+def test_batch_norm_residual_and_activation(layer, w, options, dtype, put):
+    x, w, b, gamma, beta, mean = (put(a.astype(dtype)) for a in (X, w, B, GAMMA, BETA, MEAN))
+
+    def fn(x):
+        return ag.relu(x + ((layer(x, w, b, **options) - mean) / 3 * gamma + beta))
+
+    assert ops(fn, x) == [f"{layer.__name__}+add+relu"]
+
+
+@pytest.mark.parametrize("shape", [(1, 6), (5, 6), (2, 5, 6)])
+def test_linear(shape):
+    def fn(x):
+        return ag.sigmoid(ag.linear(x, normal(6, 6)) * normal(6) + normal(6, seed=1) + x)
+
+    assert ops(fn, normal(*shape)) == ["linear+add+sigmoid"]
+
+
+def test_a_bias_that_is_an_argument():
+    assert ops(lambda x, w, b: ag.tanh(conv(x, w) + b[:, None, None]), X, W, B) == ["conv+tanh"]
+    assert ops(lambda x, b: b.reshape(1, -1, 1, 1) + conv(x) + x, X, B) == ["conv+add"]
+
+
+def test_weights_that_are_an_argument_are_scaled_if_they_are_the_smaller():
+    def fn(x, w):
+        return ag.relu(conv(x, w) * GAMMA)
+
+    assert ops(fn, X, W) == ["multiply", "conv+relu"]
+    assert ops(fn, normal(1, 4, 2, 2), W) == ["conv", "multiply", "relu"]
+
+
+def test_of_two_layers_the_later_takes_the_sum():
+    assert ops(lambda x: ag.relu(conv(x) + conv(x, 2 * W)), X) == ["conv", "conv+add+relu"]
+
+
+@pytest.mark.parametrize(
+    ("fn", "expected"),
+    [
+        (lambda x: (y := conv(x), ag.relu(y)), ["conv", "relu"]),
+        (lambda x: (y := conv(x)) + y, ["conv", "add"]),
+        (lambda x: ag.relu(conv(x)) + x, ["conv+relu", "add"]),
+        (lambda x: ag.relu(conv(x)) * GAMMA, ["conv+relu", "multiply"]),
+        (lambda x: ag.tanh(ag.relu(conv(x))), ["conv+relu", "tanh"]),
+        (lambda x: (conv(x) + x) * GAMMA, ["conv+add", "multiply"]),
+        (lambda x: conv(x) + x + x, ["conv+add", "add"]),
+        (lambda x: conv(x) - x, ["conv", "subtract"]),
+        (lambda x: BETA - conv(x), ["conv", "subtract"]),
+        (lambda x: GAMMA / conv(x), ["conv", "divide"]),
+        (lambda x: conv(x[..., :4]) + B, ["conv", "add"]),  # along the width, not the channels
+        (lambda x: conv(x) + normal(2, 4, 1, 1), ["conv", "add"]),
+        (lambda x: conv(x, W[:1]) + BETA, ["conv", "add"]),
+        (lambda x: ag.quantized_linear(x, normal(3, 8)) * 3, ["quantized_linear", "multiply"]),
+    ],
+)
+def test_what_must_stay_apart(fn, expected):
+    assert ops(fn, X) == expected
+
+
+def test_a_wider_result_is_not_fused():
+    assert ops(lambda x: conv(x) + BETA, X.astype(np.float32)) == ["conv", "add"]
+
+
+def test_an_infinite_scale_gives_infinities_and_no_nan():
+    assert np.isinf(graph.compile(lambda x: conv(x) * np.inf)(X)).all()
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(
+    ("name", "fn"),
+    [
+        ("conv", lambda x, w, b: conv(x, w, b, activation="tanh")),
+        ("conv", lambda x, w, b: ag.tanh(conv(x, w) + b[:, None, None])),
+        ("conv", lambda x, w, b: ag.tanh(conv(x[:1], w) + b.reshape(1, 4, 1, 1))),
+        ("deconv", lambda x, w, b: ag.deconv(x, w, b, stride=2, activation="tanh")),
+        ("linear", lambda x, w, b: ag.tanh(ag.linear(x, w.reshape(-1, 8)[:4]) + b)),
+    ],
+)
+def test_the_bias_gradient_joins_the_weight_gradient(name, fn, put):
+    arrays = [put(array) for array in (X, W, B)]
+    both = ops(lambda *xs: fn(*xs).mean(), *arrays, grad=(1, 2))
+    assert both == ops(lambda *xs: fn(*xs).mean(), *arrays, grad=(1,))
+    assert both[:4] == [f"{name}+tanh", "mean", "tanh_backward", f"{name}_backward_weight"]
+    assert ops(lambda *xs: fn(*xs).mean(), *arrays, grad=(2,))[-1] == "sum"
+
+
+@pytest.mark.parametrize(
+    ("mode", "last"), [("zeros", "conv_backward_input+add"), ("reflect", "add")]
+)
+def test_the_gradients_of_branches_are_added_by_the_kernel(mode, last):
+    def fn(x):
+        return ag.tanh(conv(x, padding_mode=mode) + x).sum()
+
+    assert ops(fn, X, grad=(0,))[-1] == last

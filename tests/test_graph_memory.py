@@ -1,0 +1,76 @@
+"""The pass that places intermediate results in the arena."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from gradient_checks import normal, traced
+from test_graph_random import RandomNetwork
+
+from pyconvops import autograd as ag
+from pyconvops import graph
+from pyconvops._devices import HOST
+from pyconvops.graph._graph import base_of
+from pyconvops.graph._passes import optimize
+from pyconvops.graph._passes.memory import plan_memory
+
+X, W = normal(2, 4, 8, 8), normal(4, 4, 3, 3)
+
+
+def arena_bytes(fn):
+    return plan_memory(traced(fn, X), HOST).nbytes
+
+
+def chain(step, length):
+    def fn(x):
+        for _ in range(length):
+            x = step(x)
+        return x
+
+    return fn
+
+
+def test_a_chain_takes_turns_between_two_buffers():
+    def conv(x):
+        return ag.conv(x, W, padding=1)
+
+    sizes = [arena_bytes(chain(conv, length)) for length in (1, 2, 3, 30)]
+    assert sizes == [0, X.nbytes, 2 * X.nbytes, 2 * X.nbytes]
+
+
+def test_pointwise_ops_overwrite_an_operand_that_dies():
+    assert arena_bytes(chain(lambda x: ag.tanh(x) * 2, 10)) == X.nbytes
+
+
+def test_an_operand_that_is_also_read_through_a_view_is_not_overwritten():
+    assert arena_bytes(lambda x: ((y := -x) * y[..., ::-1]).sum()) == 2 * X.nbytes
+
+
+def test_a_view_keeps_its_base_alive():
+    def fn(x):
+        part = (-x)[0]
+        return ag.relu(x).sum() * part
+
+    assert arena_bytes(fn) >= 2 * X.nbytes
+
+
+def test_the_arrays_of_a_call_are_aligned():
+    plan = graph.compile(lambda x: (x[1:] * 2).sum(0) * (x * 3).sum(0)).plan(normal(3, 3))
+    arrays = [a for a in plan._new_frame() if isinstance(a, np.ndarray) and a.size > 1]
+    assert [array.ctypes.data % 64 for array in arrays] == [0] * 4
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_results_that_live_together_share_no_bytes(seed):
+    network = RandomNetwork(seed, np.float32, lambda array: array, as_loss=True)
+    result = optimize(traced(network, *network.arguments, grad=range(len(network.arguments))))
+    arena = plan_memory(result, HOST)
+    readers = {base_of(x): node for node in result.nodes for x in node.operands}
+    for a, b in combinations(arena.offsets, 2):
+        if result.nodes.index(readers[a]) < result.nodes.index(b):
+            continue
+        starts = arena.offsets[a], arena.offsets[b]
+        ends = starts[0] + a.spec.nbytes, starts[1] + b.spec.nbytes
+        is_in_place = readers[a] is b and b.op.in_place and starts[0] == starts[1]
+        assert is_in_place or min(ends) <= max(starts)
+        assert max(ends) <= arena.nbytes
