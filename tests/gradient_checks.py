@@ -31,7 +31,9 @@ def assert_close(result, expected, tolerance=None, floor=0):
     assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
     tolerance = TOLERANCES.get(result.dtype.name, 0) if tolerance is None else tolerance
     result, expected = result.astype(complex), expected.astype(complex)
-    assert np.abs(result - expected).max(initial=0) <= tolerance * np.abs(expected).max(initial=floor)
+    assert np.abs(result - expected).max(initial=0) <= tolerance * np.abs(expected).max(
+        initial=floor
+    )
 
 
 def check_gradients(fn, arrays, put, order=1):

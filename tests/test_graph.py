@@ -242,7 +242,7 @@ def test_a_plan_describes_itself():
     ],
 )
 def test_control_flow_on_a_traced_value(fn):
-    with pytest.raises(TypeError, match="a traced value.*control flow"):
+    with pytest.raises(TypeError, match=r"a traced value.*control flow"):
         graph.compile(fn)(np.zeros(2))
 
 

@@ -10,7 +10,7 @@ from .._arguments import as_bool, as_int, is_sequence, show
 from .._dtypes import FLOAT64, DType, is_complex, is_integer
 from .._errors import ShapeError
 from .._operands import as_array, check_dtype
-from .._types import Array, IntsLike, Shape
+from .._types import Array, IntsLike, Result, Shape
 from . import _ops
 from ._nodes import Node, compute, constant_node, trace
 from ._ops import Op
@@ -46,7 +46,7 @@ class Variable:
     __slots__ = ("__weakref__", "_op", "_operands", "_tracked", "_value", "grad")
     __array_ufunc__ = None  # so that array * variable comes to __rmul__
 
-    grad: Array | None
+    grad: Any  # an array or None
     _value: Array  # or a Node, while a function is traced
     _tracked: bool  # whether it is a leaf or depends on one; otherwise it is a constant
     _op: Op | None
@@ -57,7 +57,7 @@ class Variable:
         self._tracked, self._op, self._operands, self.grad = True, None, (), None
 
     @property
-    def data(self) -> Array:
+    def data(self) -> Result:
         """The array."""
         if type(self._value) is Node:
             raise TypeError(

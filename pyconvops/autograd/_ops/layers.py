@@ -60,7 +60,8 @@ class Layer:
     def through_activation(self, activation: Activation, gy: Term, y: Term) -> Term:
         if activation == NO_ACTIVATION:
             return gy
-        return ActivationBackward(activation, self.plan.arithmetic)(gy, y)
+        is_exact = activation_name(activation) in ("relu", "relu6")  # their derivatives are 0 or 1
+        return ActivationBackward(activation, y.dtype if is_exact else self.plan.arithmetic)(gy, y)
 
     def input_gradient(self, gy: Term, x: Term, w: Term) -> Term:
         return self._masked(BackwardInput(self, gradient_type(x.dtype))(gy, w), x)
