@@ -16,4 +16,6 @@ SUITES = {
     "neighbour": ("scaling:neighbour", "layers beside PyTorch, with a busy process running", False),
     "ops": ("ops:ops", "quantization, space2depth, pooling and CTC", True),
     "pools": ("ops:pools", "more pools, in both orders and directions, beside PyTorch", False),
+    "networks": ("networks:networks", "compiled ResNet-18, and a U-Net training step", True),
+    "more_networks": ("networks:more_networks", "other compiled networks", False),
 }
