@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pyconvops as co
+from pyconvops import autograd as ag
+from pyconvops import graph
 
 
 def layer(x: NDArray[np.float32], w: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -31,6 +33,13 @@ packed: co.LogWeights = co.pack_log_weights(w.reshape(18, 8))
 packed.save(Path("weights.npz"))
 co.quantized_linear(x, co.LogWeights.load("weights.npz"))
 co.set_num_threads(co.get_num_threads())
+
+weights = ag.Variable(w)
+(2 * ag.conv(x, weights, activation="relu")[:, ::2]).mean(axis=(2, 3)).sum().backward()
+weights.data -= 0.1 * weights.grad
+(slope,) = ag.grad(ag.tanh(weights).sum(), [weights], create_graph=True)
+step = graph.compile(lambda x, w: ag.conv(x, w).sum(), grad=(1,))
+print(step(x, w)[0], step.plan(x, w).ops, step.plan(x, w).arena_bytes)
 
 with suppress(TypeError):
     co.conv(x, w, stride=1.5)  # type: ignore[arg-type]
