@@ -250,8 +250,12 @@ void weight_pass(const Layer& given, const FftPlan& plan, double cycles) {
   const Fft<T> fft(plan.tile, layer.rank);
   const WeightSums<T> sums(layer, plan.parts);
   const Index sources = layer.source_channels, taps = layer.taps();
-  const Index blocks = ceil_div(layer.target_channels, plan.targets);
-  const TileRow<T> row(plan.targets * sources, fft.points);
+  // As many blocks of target channels as keep the threads level. They do not change the bits.
+  const Index wanted = ceil_div(threads_for(cycles), layer.groups * plan.parts);
+  const Index block = ceil_div(layer.target_channels,
+                               round_up(ceil_div(layer.target_channels, plan.targets), wanted));
+  const Index blocks = ceil_div(layer.target_channels, block);
+  const TileRow<T> row(block * sources, fft.points);
   std::atomic<bool> finite = true;
 
   parallel_workers(layer.groups * blocks * plan.parts, cycles, [&](TaskQueue& queue) {
@@ -260,7 +264,7 @@ void weight_pass(const Layer& given, const FftPlan& plan, double cycles) {
     const Scratch<T> spectra(row.room());
     for (Index task = 0; finite && queue.next(task);) {
       const Index part = task % plan.parts, group = task / plan.parts / blocks;
-      Range targets = Range::part(task / plan.parts % blocks, plan.targets, layer.target_channels);
+      Range targets = Range::part(task / plan.parts % blocks, block, layer.target_channels);
       targets.begin += group * layer.target_channels;
       const Range all = part_of(part, plan.parts, plan.pairs);
       for (Index done = 0; finite && done < all.count; done += plan.bundle) {

@@ -17,7 +17,7 @@ constexpr int kMostAxes = 3, kSizesPerAxis = 6;
 
 // Bytes of spectra.
 constexpr double kFilterBudget = 4 << 20, kBundleBudget = 512 << 10, kChunkBudget = 256 << 10;
-constexpr double kMemoryLimit = 9 << 20, kL2 = 1 << 20;
+constexpr double kMemoryLimit = 9 << 20, kL2 = 512 << 10;
 
 Index power_of_two_from(Index n) { return std::bit_ceil(static_cast<std::uint64_t>(n)); }
 
@@ -87,19 +87,19 @@ class Planner {
   void estimate(Index points, double bytes) {
     const double vectors = 1.0 * points / lanes_, lines = 1.0 * points / plan_.tile[layer_.inner()];
     const double spill = std::max(0.0, std::log2(3 * bytes / kL2));
-    const double transform = vectors * (2.6 * std::log2(points) + 3 * spill) + 50;
+    const double transform = vectors * (3.1 * std::log2(points) + 5 * spill) + 60;
     const auto move = [&](const Tensor& tensor, Index channels) {
       const bool strided = tensor.interleaved && channels < 4;
-      return 2 * (vectors * (tensor.interleaved ? 10 : 6) + strided * 3.0 * points + 10 * lines +
-                  150.0 / channels);
+      return 2 * (vectors * (tensor.interleaved ? 10 : 7) + strided * 1.0 * points + 12 * lines +
+                  250.0 / channels);
     };
     const double sources = layer_.source_channels, targets = layer_.target_channels;
     const double rereads = ceil_div(layer_.target_channels, plan_.targets);
     const double pair = rereads * sources * (transform + move(layer_.source, sources)) +
                         targets * phases_ * (transform + move(layer_.target, plan_.chunk)) +
-                        targets * phases_ * sources * vectors * (4 + 6.0 / plan_.bundle);
+                        targets * phases_ * sources * vectors * (4.5 + 8.0 / plan_.bundle);
     const double filters =
-        targets * sources * (phases_ * (transform + 8 * vectors) + layer_.taps());
+        targets * sources * (phases_ * (transform + 14 * vectors) + layer_.taps());
     if (layer_.pass == Pass::backward_weight) {
       // Each part ends in transforms of its own. Threads are worth a few times the usual overhead.
       plan_.parts = choose_parts(layer_, plan_.pairs, filters / (4 * pair * plan_.pairs));

@@ -140,8 +140,7 @@ TEST(many_tiles_and_rounds) {
       {1, 1, 1, 1, {same(150, 15), same(170, 15)}},
       {1, 1, 1, 1, {same(40, 5), same(30, 5), same(50, 6)}},
       {3, 1, 1, 1, {same(20000, 101)}},
-      {1, 1, 1, 1, {{9000, 5000}}},        // more taps than a direct algorithm takes at once
-      {1, 1, 1, 1, {{70100, 70000}}},      // more than the FFT does
+      {1, 1, 1, 1, {{6000, 5000}}},        // more taps than a direct algorithm takes at once
       {1, 1, 1, 300, {{1030, 1000}}},      // the spectra of the groups take several rounds
       {1, 50, 60, 1, {{14, 7}, {15, 7}}},  // so do those of one group
       {2, 9, 21, 2, {same(700, 31)}},      // bundles and chunks with a remainder
@@ -156,6 +155,13 @@ TEST(many_tiles_and_rounds) {
       if (sampled(text("tiles ", i))) check_fft(c);
     }
   }
+}
+
+TEST(more_taps_than_a_tile_holds) {
+  ConvCase c = plain_case({1, 1, 1, 1, {{70100, 70000}}}, DType::f32, Layout::c_order);
+  c.data = Data::normal;
+  c.bias = c.w;
+  check_fft(c);
 }
 
 // The sum of a tile overflows here, though no window's does. An infinite bias must not become NaN.
