@@ -14,13 +14,6 @@ namespace {
 constexpr Index kEdges[] = {1,  2,  3,  4,  5,  6,  7,  8,  9,  11, 12, 13, 15, 16,
                             17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 97};
 
-Axis same(Index size, Index taps, Index stride = 1, Index dilation = 1) {
-  const Index padding = dilation * (taps - 1);
-  return {size, taps, padding / 2, padding - padding / 2, stride, dilation};
-}
-
-Axis valid(Index size, Index taps, Index stride = 1) { return {size, taps, 0, 0, stride}; }
-
 // In both orders. Every third geometry runs in float64 as well.
 void sweep(const Geometry& geometry) {
   std::string shapes;
@@ -188,6 +181,42 @@ TEST(filter_lengths) {
   }
 }
 
+// So that no kind of algorithm drops out of these tests unnoticed.
+TEST(each_kind_of_algorithm_applies) {
+  const Geometry dense{1, 16, 16, 1, {same(14, 3), same(15, 3)}};
+  for (const auto& [kind, geometry] : {std::pair{"gemm", dense},
+                                       {"winograd", dense},
+                                       {"stencil", {1, 1, 1, 16, dense.axes}},
+                                       {"fft", {1, 1, 1, 1, {same(500, 99)}}}}) {
+    ConvCase c = plain_case(geometry, DType::f32, Layout::channels_last);
+    c.only_algorithm = kind;
+    check_conv(c);
+  }
+}
+
+TEST(far_apart_positions) {
+  for (const Index far : {Index{1500}, Index{1} << 31, Index{1} << 45}) {
+    const Axis lone_output{9, 3, 1, 1, far}, lone_tap{9, 3, far, far, 1, far};
+    const Axis mostly_padding{9, 3, 2 * far + 1, far, far}, both{9, 3, 2 * far - 4, far, far, far};
+    for (const Axis& axis : {lone_output, lone_tap, mostly_padding, both}) {
+      sweep({2, 5, 6, 1, {axis}});
+      sweep({1, 8, 8, 1, {same(7, 3), axis}});
+      sweep({1, 1, 1, 5, {axis, same(20, 5)}});
+      sweep({1, 1, 1, 1, {axis, same(50, 30)}});
+    }
+  }
+}
+
+TEST(layers_that_run_in_parts) {
+  sweep({1, 2, 3, 1, {valid(4300, 4200)}});                   // too many taps
+  sweep({1, 1, 2, 2, {valid(72, 66), valid(75, 67, 2)}});     // on two axes
+  sweep({2, 3, 2, 1, {valid(5000, 1300, 1100)}});             // too many phases
+  sweep({1, 2, 2, 1, {same(90, 3, 35), same(100, 41, 37)}});  // on two axes
+  for (const auto mode : {PaddingMode::reflect, PaddingMode::circular}) {
+    sweep({1, 1, 1, 5, {same(400, 3), same(330, 2)}, mode});  // several stages to fold
+  }
+}
+
 TEST(strides_dilations_and_paddings) {
   for (const Index taps : {1, 2, 3, 4}) {
     for (const Index stride : {1, 2, 3, 4}) {
@@ -268,6 +297,20 @@ TEST(epilogues) {
     ConvCase c = in_either_order(random, any_geometry(random));
     if (random.one_in(4)) c.x = c.y = any_storage(random, c.arithmetic);
     draw_epilogue(random, c);
+    check_conv(c);
+  }
+}
+
+TEST(quantized_operands) {
+  Random random("quantized");
+  for (int i = 0; i < repeats(80); ++i) {
+    const Geometry linear{random.between(1, 40), random.between(1, 300), random.between(1, 90)};
+    ConvCase c = in_either_order(random, i % 4 == 0 ? any_geometry(random) : linear);
+    if (random.one_in(3)) c.x = c.y = any_storage(random, c.arithmetic);
+    if (random.one_in(3)) c.w = any_storage(random, c.arithmetic);
+    if (random.one_in(3)) draw_epilogue(random, c);
+    c.data = Data::normal;
+    c.log_quantize = true;
     check_conv(c);
   }
 }

@@ -84,11 +84,6 @@ TEST(transforms) {
   check_transforms<double>();
 }
 
-Axis same(Index size, Index taps, Index stride = 1, Index dilation = 1) {
-  const Index padding = dilation * (taps - 1);
-  return {size, taps, padding / 2, padding - padding / 2, stride, dilation};
-}
-
 void check_fft(ConvCase c) {
   c.only_algorithm = "fft";
   check_conv(c);

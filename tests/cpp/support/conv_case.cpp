@@ -39,6 +39,7 @@ std::string describe(const ConvCase& c) {
   if (c.bias) s += " bias=" + describe(*c.bias);
   if (c.residual) s += " residual=" + describe(*c.residual);
   if (c.activation.kind != Activation::none) s += text(" activation=", kKinds[c.activation.kind]);
+  if (c.log_quantize) s += " log_quantize";
   if (c.accumulate) s += " accumulate";
   return s;
 }
@@ -48,7 +49,7 @@ bool is_direct(const std::string& algorithm) {
 }
 
 ConvProblem problem_of(const ConvCase& c, bool direct) {
-  ConvProblem problem{c.arithmetic, c.geometry.groups, c.geometry.mode, direct};
+  ConvProblem problem{c.arithmetic, c.geometry.groups, c.geometry.mode, direct, c.log_quantize};
   for (int i = 0; const Axis& axis : c.geometry.axes) {
     problem.stride[i] = axis.stride;
     problem.dilation[i] = axis.dilation;
@@ -95,10 +96,16 @@ class PassCheck {
     };
     for (const auto& candidate : candidates(true)) CHECK(is_direct(candidate.algorithm));
     std::vector<std::string> names;
-    for (const auto& candidate : candidates(false)) names.push_back(candidate.algorithm);
+    const auto all = candidates(false);
+    for (const auto& [algorithm, cycles] : all) {
+      // A large layer would spend most of its time in an algorithm that is never picked for it.
+      const bool hopeless =
+          case_.only_algorithm.empty() && cycles > 2e7 && cycles > 20 * all[0].cycles;
+      if (!hopeless && algorithm.starts_with(case_.only_algorithm)) names.push_back(algorithm);
+    }
     if (!case_.only_algorithm.empty()) {
-      CHECK(std::ranges::count(names, case_.only_algorithm) == 1);
-      return {case_.only_algorithm};
+      CHECK(!names.empty());
+      return names;
     }
     if (names.empty() || case_.data != Data::whole) names.emplace_back();
     return names;
@@ -148,6 +155,12 @@ class PassCheck {
   void prepare() {
     draw(data_, case_.data == Data::non_finite);
     draw(weights_, case_.data == Data::non_finite_weights);
+    if (case_.log_quantize) {
+      for (Values* values : {&data_.values, &weights_.values}) {
+        for (double& v : *values)
+          v = std::copysign(std::min(std::exp2(std::round(std::log2(std::abs(v)))), 1.0), v);
+      }
+    }
     epilogue_.accumulate = case_.accumulate;
     if (case_.accumulate) draw(result_);
     if (pass_ == Pass::forward ||

@@ -26,6 +26,7 @@ struct ConvCase {
   DType arithmetic = DType::f32;
   Storage x, w, y;  // each also of its gradient
   Data data = Data::whole;
+  bool log_quantize = false;
 
   // Each pass takes the parts of the epilogue that it can.
   std::optional<Storage> bias, residual;
@@ -34,7 +35,7 @@ struct ConvCase {
 
   bool prepared = false;        // also run through PreparedWeights, filling it and reusing it
   std::vector<int> threads{2};  // each count must give the same bits
-  std::string only_algorithm;   // if set, it must apply, and the others are left out
+  std::string only_algorithm;   // only those whose names start so, of which one must apply
 };
 
 // All in one arithmetic type, with the data in `layout` and the weights in C order.

@@ -17,6 +17,13 @@ struct Axis {
   Index outputs() const;
 };
 
+inline Axis same(Index size, Index taps, Index stride = 1, Index dilation = 1) {
+  const Index padding = dilation * (taps - 1);
+  return {size, taps, padding / 2, padding - padding / 2, stride, dilation};
+}
+
+inline Axis valid(Index size, Index taps, Index stride = 1) { return {size, taps, 0, 0, stride}; }
+
 struct Geometry {
   Index batch = 1;
   Index in = 1, out = 1;  // channels of one group
