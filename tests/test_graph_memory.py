@@ -4,15 +4,16 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from gradient_checks import normal, traced
+from gradient_checks import assert_as_eager, normal, normal_last, traced
 from test_graph_random import RandomNetwork
 
 from pyconvops import autograd as ag
 from pyconvops import graph
 from pyconvops._devices import HOST
+from pyconvops.autograd._specs import spec_of
 from pyconvops.graph._graph import base_of
 from pyconvops.graph._passes import optimize
-from pyconvops.graph._passes.memory import plan_memory
+from pyconvops.graph._passes.memory import concatenate_in_place, plan_memory
 
 X, W = normal(2, 4, 8, 8), normal(4, 4, 3, 3)
 
@@ -54,6 +55,23 @@ def test_a_view_keeps_its_base_alive():
     assert arena_bytes(fn) >= 2 * X.nbytes
 
 
+@pytest.mark.any_device
+@pytest.mark.parametrize("make", [normal, normal_last])
+@pytest.mark.parametrize("axis", [0, 1, 3])
+def test_layers_write_straight_into_a_concatenation(make, axis, put):
+    w = put(W)
+
+    def fn(x):
+        parts = [ag.conv(x, w, padding=1), x, ag.deconv(x, w, padding=1, activation="tanh")]
+        return ag.relu(ag.concatenate(parts, axis)).sum(2)
+
+    compiled, x = graph.compile(fn), put(make(*X.shape))
+    assert_as_eager(compiled, fn, [x])
+    assert (
+        plan_memory(concatenate_in_place(traced(fn, x)), spec_of(x).device).nbytes == 3 * X.nbytes
+    )
+
+
 def test_the_arrays_of_a_call_are_aligned():
     plan = graph.compile(lambda x: (x[1:] * 2).sum(0) * (x * 3).sum(0)).plan(normal(3, 3))
     arrays = [a for a in plan._new_frame() if isinstance(a, np.ndarray) and a.size > 1]
@@ -69,6 +87,8 @@ def test_results_that_live_together_share_no_bytes(seed):
     for a, b in combinations(arena.offsets, 2):
         if result.nodes.index(readers[a]) < result.nodes.index(b):
             continue
+        if any(readers[x].op.name == "concatenate" for x in (a, b)):
+            continue  # the parts of a concatenation may lie inside it
         starts = arena.offsets[a], arena.offsets[b]
         ends = starts[0] + a.spec.nbytes, starts[1] + b.spec.nbytes
         is_in_place = readers[a] is b and b.op.in_place and starts[0] == starts[1]

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ..._activations import Activation, as_activation
 from ..._devices import Device
-from ..._dtypes import DType, arithmetic_code, arithmetic_type, is_complex, result_type
+from ..._dtypes import DType, arithmetic_code, arithmetic_type, is_complex, is_float, result_type
 from ..._errors import ShapeError
+from ..._layout import axes_merge
 from ..._plans import STORE
 from ..._quantize import log_quantize, log_quantize_backward
 from ..._types import Array
@@ -45,7 +47,8 @@ class Arithmetic(Pointwise):
         return _ufunc_type(self.name, *dtypes)
 
     def run(self, device: Device, out: Array, *operands: Array, **_: Any) -> None:
-        getattr(device.xp, self.name)(*operands, out=out, dtype=out.dtype)
+        dtype = None if out.dtype == bool else out.dtype  # NumPy 1 would narrow a 0-d operand
+        getattr(device.xp, self.name)(*operands, out=out, dtype=dtype)
 
     def gradient(self, index: int, gy: Term, y: Term, *operands: Term) -> Term:
         return _RULES[self][index](gy, y, *operands)
@@ -98,11 +101,24 @@ _RULES: dict[Op, tuple[Any, ...]] = {
 
 def copy(device: Device, source: Array, out: Array) -> None:
     """Assign, converting the dtype and the order. A real array gets a complex one's real part."""
-    if suits_kernels(source, out):
+    if source.dtype == out.dtype and is_float(out.dtype) and (images := _as_images(source, out)):
+        # With blocks of one pixel this is a plain copy, and the fastest between memory orders.
+        device.kernels.space2depth((1, False), *images)
+    elif suits_kernels(source, out):
         arithmetic = arithmetic_code(arithmetic_type(source.dtype, out.dtype))
         device.kernels.apply_epilogue(arithmetic, source, out, STORE)
     else:
         out[...] = source.real if is_complex(source.dtype) > is_complex(out.dtype) else source
+
+
+def _as_images(*arrays: Array) -> list[Array]:
+    """Views with two spatial axes, or none if the strides allow no such views."""
+    shape = arrays[0].shape
+    if len(shape) == 4:
+        return list(arrays)
+    if len(shape) < 3 or not all(axes_merge(array, 2, len(shape) - 1) for array in arrays):
+        return []
+    return [array.reshape(*shape[:2], prod(shape[2:-1]), shape[-1]) for array in arrays]
 
 
 @dataclass(frozen=True)

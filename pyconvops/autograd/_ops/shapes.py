@@ -176,7 +176,7 @@ class Broadcast(View):
 
 @dataclass(frozen=True)
 class Sum(Op):
-    """The sum or the mean over `axes`, which are dropped. Long sums are made in float64."""
+    """The sum or the mean over `axes`, which are dropped. Long sums are kept in float64."""
 
     axes: Shape
     dtype: DType
@@ -191,20 +191,18 @@ class Sum(Op):
         if self.name == "sum":
             self._sum(device, x, out)
             return
-        total = device.empty(out.shape, _widest(out.dtype))
+        total = out if out.itemsize > 2 else device.empty(out.shape, FLOAT64)
         self._sum(device, x, total)
-        out[...] = total / prod(x.shape[axis] for axis in self.axes)
+        count = prod(x.shape[axis] for axis in self.axes)
+        device.xp.divide(total, count, out=out, casting="unsafe")
 
     def _sum(self, device: Device, x: Array, out: Array) -> None:
         kept = [axis for axis in range(x.ndim) if axis not in self.axes and x.shape[axis] != 1]
-        channels = x[None] if kept else x[None, None]
-        if len(kept) > 1 or not suits_kernels(channels, out[None]):
+        channels = x[None].swapaxes(1, kept[0] + 1) if kept else x[None, None]
+        if len(kept) <= 1 and suits_kernels(channels, totals := out.reshape(-1)):
+            device.kernels.bias_backward(arithmetic_code(x.dtype), channels, totals, False)
+        else:
             out[...] = x.sum(self.axes, _widest(out.dtype))
-            return
-        if kept:
-            channels = device.xp.moveaxis(channels, kept[0] + 1, 1)
-        arithmetic = arithmetic_code(arithmetic_type(x.dtype))
-        device.kernels.bias_backward(arithmetic, channels, out.reshape(-1), False)
 
     def gradient(self, index: int, gy: Term, y: Term, *operands: Term) -> Term:
         shape = operands[0].shape
@@ -226,6 +224,7 @@ def _widest(dtype: DType) -> DType:
 class Concatenate(Op):
     axis: int
     bounds: Shape  # where each operand starts along the axis, and where the last one ends
+    placed: Shape = ()  # the operands that the compiler has had written where they belong
 
     name = "concatenate"
     follows_operands = True
@@ -242,7 +241,8 @@ class Concatenate(Op):
 
     def run(self, device: Device, out: Array, *operands: Array, **_: Any) -> None:
         for index, operand in enumerate(operands):
-            copy(device, operand, out[self._part(index)])
+            if index not in self.placed:
+                copy(device, operand, out[self._part(index)])
 
     def gradient(self, index: int, gy: Term, y: Term, *operands: Term) -> Term:
         return Slice.of(gy.shape, self._part(index))(gy)
