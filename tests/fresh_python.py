@@ -1,6 +1,7 @@
 """Runs code in an interpreter of its own, for what touches the whole process."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -33,3 +34,14 @@ def run_python(*arguments, env=(), timeout=300, check=True, cwd=None):
 
 def run_code(code, prelude=PRELUDE, **options):
     return run_python("-c", prelude + textwrap.dedent(code), **options)
+
+
+def status_of_fork(check, *arguments):
+    """0 if a forked child finds the check true, and neither raises, crashes nor hangs."""
+    if (pid := os.fork()) == 0:
+        signal.alarm(120)
+        try:
+            os._exit(0 if check(*arguments) else 1)
+        finally:
+            os._exit(2)
+    return os.waitpid(pid, 0)[1]

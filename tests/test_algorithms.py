@@ -1,17 +1,15 @@
 """The promises about numbers, under each CPU algorithm that applies to a layer."""
 
 import functools
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from each_algorithm import PASSES, each_algorithm, run
 from layer_reference import Layer, relative_error
 from layer_strategies import FLOATS, LAYOUTS
 from numpy.testing import assert_array_equal
 
 import pyconvops as co
-from pyconvops import _cpu
-from pyconvops._conv_plans import plan_conv
 
 SAME = {"padding": "same"}
 LAYERS = {
@@ -30,49 +28,11 @@ LAYERS = {
     "filter": Layer("conv", (1, 1, 90, 100), (1, 1, 15, 15), SAME),
     "taps": Layer("conv", (1, 1, 6000), (1, 1, 201), SAME),
 }
-PASSES = ("forward", "backward_input", "backward_weight")
 ERROR_BOUNDS = {"direct": {4: 1e-5, 8: 1e-13}, "auto": {4: 5e-5, 8: 1e-12}}
 
 each_case = pytest.mark.parametrize(
     ("name", "order"), [(n, o) for n in LAYERS for o in ("c", "channels_last")]
 )
-
-
-@contextmanager
-def forced(algorithm):
-    _cpu.force_conv_algorithm(algorithm)
-    try:
-        yield
-    finally:
-        _cpu.force_conv_algorithm("")
-
-
-def candidates(layer, which, x, w, gy, option):
-    """The names of the CPU algorithms that may run this pass."""
-    defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "cover_all": False}
-    geometry = tuple((defaults | {"padding_mode": "zeros"} | layer.options).values())
-    plan = plan_conv((x.dtype, w.dtype), option, x.shape, w.shape, geometry)
-    found = _cpu.conv_candidates(plan.problem, PASSES.index(which), x, w, gy)
-    return [name for name, _ in found] or [""]
-
-
-def run(layer, which, x, w, gy, option="auto"):
-    if which == "forward":
-        return layer.run(x, w, algorithm=option)
-    operand, shape = (w, x.shape) if which == "backward_input" else (x, w.shape)
-    return layer.call("_" + which, gy, operand, shape, algorithm=option)
-
-
-def each_algorithm(layer, arrays, option="auto"):
-    """For each pass and algorithm: its name, the pass's number, and a function that runs it."""
-    for number, which in enumerate(PASSES):
-        for algorithm in candidates(layer, which, *arrays, option):
-
-            def call(*operands, which=which, algorithm=algorithm):
-                with forced(algorithm):
-                    return run(layer, which, *(operands or arrays), option)
-
-            yield f"{which} by {algorithm}", number, call
 
 
 @functools.cache

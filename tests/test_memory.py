@@ -1,5 +1,7 @@
 """How much memory a call takes, and what happens when there is none."""
 
+from itertools import product
+
 import pytest
 from fresh_python import PRELUDE, run_code
 from process_memory import MB, needs_linux
@@ -59,6 +61,32 @@ def assert_within_the_bound(case, dtype, channels_last):
 @pytest.mark.parametrize("name", LARGE)
 def test_scratch_does_not_grow_with_the_data(name, channels_last):
     assert_within_the_bound(LARGE[name], "float32", channels_last)
+
+
+@pytest.mark.parametrize(
+    ("name", "order"), [*product(["3x3", "depthwise"], ["c", "channels_last"]), ("filter", "c")]
+)
+def test_the_bound_holds_under_each_algorithm(name, order):
+    """Each runs in a child of a process that has made no call, and so has no scratch."""
+    code = f"""
+        from each_algorithm import each_algorithm
+        from fresh_python import status_of_fork
+        from layer_reference import Layer
+        from layer_strategies import LAYOUTS
+
+        layer = Layer(*{LARGE[name]})
+        x, w, _, gy = (np.ones(shape, np.float32) for shape in layer.shapes())
+        x, gy = map(LAYOUTS["{order}"], (x, gy))
+        co.set_num_threads(2)
+
+        def fits(call):
+            start = bytes_of("VmRSS")
+            return call().nbytes + 8 * w.nbytes + 2 * 16 * MB >= bytes_of("VmHWM") - start
+
+        calls = each_algorithm(layer, (x, w, gy), within=4)
+        print([label for label, _, call in calls if status_of_fork(fits, call)])
+    """
+    assert run_code(code, MEASURING) == "[]"
 
 
 def test_sixteen_bit_data_is_not_widened_as_a_whole():
@@ -122,7 +150,7 @@ def test_a_failed_thread_start_is_an_exception_and_the_next_call_works():
 def test_any_cap_ends_in_a_result_or_an_exception():
     """Caps that let a thread start, but leave it little or nothing to work with."""
     code = """
-        import os
+        from fresh_python import status_of_fork
         x, w = np.ones((4, 64, 32, 32), np.float32), np.ones((64, 64, 3, 3), np.float32)
         co.set_num_threads(3)
 
@@ -134,12 +162,7 @@ def test_any_cap_ends_in_a_result_or_an_exception():
                 pass
             return abs(co.conv(x, w) - 576).max() < 0.1
 
-        def status(more):
-            if (pid := os.fork()) == 0:
-                os._exit(not survives(more))
-            return os.waitpid(pid, 0)[1]
-
-        print([more for more in range(0, 24 * MB, MB // 4) if status(more)])
+        print([more for more in range(0, 24 * MB, MB // 8) if status_of_fork(survives, more)])
     """
     assert run_code(code, MEASURING) == "[]"
 

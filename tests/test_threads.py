@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fresh_python import run_code
+from fresh_python import PRELUDE, run_code
 
 import pyconvops as co
 
@@ -36,7 +36,8 @@ def test_many_threads_may_call_at_once():
 
 def test_a_forked_child_gets_the_same_bits():
     code = """
-        import os, signal, threading
+        import threading
+        from fresh_python import status_of_fork
         co.set_num_threads(3)
         x = np.random.default_rng(0).standard_normal((4, 16, 32, 32), np.float32)
         step = lambda: co.conv(x, x[:, :, :3, :3]).tobytes()
@@ -46,43 +47,60 @@ def test_a_forked_child_gets_the_same_bits():
             while not done.is_set():
                 step()
 
-        def child_status():
-            if (pid := os.fork()) == 0:
-                signal.alarm(60)
-                os._exit(step() != expected)
-            return os.waitpid(pid, 0)[1]
-
-        statuses = [child_status()]
+        statuses = [status_of_fork(lambda: step() == expected)]
         threading.Thread(target=keep_the_pool_busy).start()
-        statuses += [child_status() for _ in range(5)]
+        statuses += [status_of_fork(lambda: step() == expected) for _ in range(5)]
         done.set()
         print(statuses)
     """
     assert run_code(code) == str([0] * 6)
 
 
+# The signal comes from a Python thread, which runs only if the call has released the GIL. The delay
+# is in CPU time, which a busy machine does not stretch: under a second on each of two threads.
+INTERRUPTING = f"""{PRELUDE}
+import os, signal, threading, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+co.set_num_threads(2)
+ones = lambda *shape: np.broadcast_to(np.float32(1), shape)
+
+def stops_promptly(call):
+    sent = []
+    interrupt = lambda: (sent.append(time.process_time()), os.kill(os.getpid(), signal.SIGINT))
+    threading.Timer(0.05, interrupt).start()
+    try:
+        call()
+    except KeyboardInterrupt:
+        in_time = time.process_time() - sent[0] < 2
+        return in_time and co.linear(ones(300, 300), ones(300, 300)).min() == 300
+"""
+
+
 @pytest.mark.parametrize("name", LONG_CALLS)
 def test_ctrl_c_ends_a_long_call(name):
-    """The signal comes from a Python thread, which runs only if the call has released the GIL."""
+    code = f"print(stops_promptly(lambda: co.{LONG_CALLS[name]}))"
+    assert run_code(code, INTERRUPTING, timeout=60) == "True"
+
+
+@pytest.mark.parametrize("groups", [1, 32])
+def test_ctrl_c_ends_a_long_sum_under_each_algorithm(groups):
+    """A weight gradient has the fewest tasks, and so the longest."""
     code = f"""
-        import os, signal, threading, time
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        co.set_num_threads(2)
-        ones = lambda *shape: np.broadcast_to(np.float32(1), shape)
+        from each_algorithm import each_algorithm
+        from layer_reference import Layer
 
-        def interrupt():
-            global sent
-            sent = time.process_time()
-            os.kill(os.getpid(), signal.SIGINT)
-
-        threading.Timer(0.2, interrupt).start()
-        try:
-            co.{LONG_CALLS[name]}
-        except KeyboardInterrupt:
-            # CPU time, which a busy machine does not stretch: under a second on each thread.
-            print(time.process_time() - sent < 2, co.linear(ones(300, 300), ones(300, 300)).min())
+        groups = {groups}
+        layer = Layer("conv", (10**7, 32, 34, 34), (32, 32 // groups, 3, 3), dict(groups=groups))
+        x, w, _, gy = layer.shapes()
+        late = []
+        for order in "CF":  # Fortran order has the channels innermost
+            x1, gy1 = (np.broadcast_to(np.ones(s[1:], np.float32, order), s) for s in (x, gy))
+            for label, number, call in each_algorithm(layer, (x1, ones(*w), gy1)):
+                if number == 2 and not stops_promptly(call):
+                    late.append(label)
+        print(late)
     """
-    assert run_code(code, timeout=60) == "True 300.0"
+    assert run_code(code, INTERRUPTING, timeout=120) == "[]"
 
 
 @pytest.mark.skipif(

@@ -1,0 +1,40 @@
+"""Runs a convolution's passes under each CPU algorithm that the cost model offers."""
+
+import math
+
+from pyconvops import _cpu
+from pyconvops._conv_plans import plan_conv
+
+PASSES = ("forward", "backward_input", "backward_weight")
+DEFAULTS = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+DEFAULTS |= {"cover_all": False, "padding_mode": "zeros"}
+
+
+def run(layer, which, x, w, gy, option="auto"):
+    if which == "forward":
+        return layer.run(x, w, algorithm=option)
+    operand, shape = (w, x.shape) if which == "backward_input" else (x, w.shape)
+    return layer.call("_" + which, gy, operand, shape, algorithm=option)
+
+
+def each_algorithm(layer, arrays, option="auto", within=math.inf):
+    """For each pass and algorithm: a label, the pass's number, and a function that runs it.
+
+    `arrays` are x, w and gy. Algorithms that cost more than `within` times the best are left out.
+    """
+    x, w, gy = arrays
+    geometry = tuple((DEFAULTS | layer.options).values())
+    plan = plan_conv((x.dtype, w.dtype), option, x.shape, w.shape, geometry)
+    for number, which in enumerate(PASSES):
+        costs = dict(_cpu.conv_candidates(plan.problem, number, x, w, gy))
+        limit = within * min(costs.values())
+        for algorithm in (name for name, cost in costs.items() if cost <= limit):
+
+            def call(*operands, which=which, algorithm=algorithm):
+                _cpu.force_conv_algorithm(algorithm)
+                try:
+                    return run(layer, which, *(operands or arrays), option)
+                finally:
+                    _cpu.force_conv_algorithm("")
+
+            yield f"{which} by {algorithm}", number, call
