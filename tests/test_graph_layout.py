@@ -32,6 +32,23 @@ def test_the_order_changes_only_at_the_edges(channels_last):
     assert all(node.spec.lies_in(channels_last) for node in result.steps[: len(inner) + 1])
 
 
+@pytest.mark.parametrize("make", [normal, normal_last])
+def test_little_work_is_not_worth_a_reorder(make):
+    assert graph.compile(lambda x: ag.conv(x, W)).plan(make(*SHAPE)).ops == ["conv"]
+
+
+def test_the_order_with_the_lower_estimate_is_chosen():
+    """Vectors along two channels would be mostly empty, whatever the vector path."""
+
+    def fn(x, w):
+        for _ in range(20):
+            x = ag.conv(x, w, groups=2, padding=3)
+        return x
+
+    x, w = normal_last(1, 2, 256, 256, dtype="f4"), normal(2, 1, 7, 7, dtype="f4")
+    assert graph.compile(fn).plan(x, w).ops == ["reorder", *["conv"] * 20, "reorder"]
+
+
 def test_gradients_stay_in_the_order_too():
     result = laid_out(lambda x: (network(x) ** 2).sum(), normal(*SHAPE), True, grad=(0,))
     assert result.ops[0] == result.ops[-1] == "reorder"

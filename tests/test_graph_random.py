@@ -113,7 +113,7 @@ class RandomNetwork:
 
 def check(seed, as_loss, put, monkeypatch):
     """Both memory orders are tried, whichever the compiler would choose."""
-    monkeypatch.setattr(layout, "_is_channels_last_faster", lambda graph: seed % 3 > 0)
+    monkeypatch.setattr(layout, "ORDERS", [(False,), (True,), (False, True)][seed % 3])
     # In float32, rounding could move a value across a kink, and so change a gradient.
     dtype = np.float32 if seed % 2 and not as_loss else np.float64
     network = RandomNetwork(seed, dtype, put, as_loss)

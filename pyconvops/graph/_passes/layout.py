@@ -3,16 +3,15 @@
 from ...autograd._nodes import Node, copy_node
 from ...autograd._ops import Copy
 from ...autograd._specs import Spec
+from .._costs import estimate_cycles
 from .._graph import Graph, base_of
 from .cleanup import clean_up
 
+ORDERS = (False, True)  # whether images are channels-last
+
 
 def lay_out(graph: Graph) -> Graph:
-    return in_order(graph, _is_channels_last_faster(graph))
-
-
-def _is_channels_last_faster(graph: Graph) -> bool:
-    return True
+    return min((in_order(graph, last) for last in ORDERS), key=estimate_cycles)
 
 
 def in_order(graph: Graph, channels_last: bool) -> Graph:
