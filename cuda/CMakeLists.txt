@@ -7,9 +7,9 @@ if(NOT CONVOPS_CUDA OR NOT CONVOPS_PYTHON)
   return()
 endif()
 
-# Code for sm_80 runs on 86 and 89 too. For what follows sm_90, the driver compiles the PTX.
+# Code for sm_80 runs on 86 and 89 too. For what follows sm_90, the driver compiles its PTX.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
 endif()
 
 if(CONVOPS_CUDA STREQUAL "AUTO")

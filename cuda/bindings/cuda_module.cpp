@@ -4,6 +4,7 @@
 #include "bindings/casters.h"
 #include "bindings/op_casters.h"
 
+#include "conv/primitives.h"
 #include "ops/ctc.h"
 #include "ops/packed.h"
 #include "ops/passes.h"
@@ -27,9 +28,21 @@ void bind(py::module_& m, const char* name, void (*driver)(cuda::Stream&, Argume
   });
 }
 
+void bind_tuning(py::module_& m) {
+  m.def("force_conv_kernel", [](const std::string& kernel, Index parts) {
+    cuda::tuning().kernel = kernel;
+    cuda::tuning().parts = parts;
+  });
+  m.def("last_conv_choice", [] { return cuda::tuning().last_choice; });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cuda, m) {
+  bind_tuning(m);
+  bind<py::handle>(m, "conv_forward", cuda::conv_forward);
+  bind<py::handle>(m, "conv_backward_input", cuda::conv_backward_input);
+  bind(m, "conv_backward_weight", cuda::conv_backward_weight);
   bind(m, "apply_epilogue", cuda::apply_epilogue);
   bind(m, "activation_backward", cuda::activation_backward);
   bind(m, "bias_backward", cuda::bias_backward);

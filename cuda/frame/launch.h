@@ -15,6 +15,7 @@ struct Grid {
   Index blocks = 1;
   int threads = 256;
   int shared_bytes = 0;
+  bool early = false;  // it may start before the previous kernel ends: see await_previous_kernel
 };
 
 // Queues `kernel`. An empty grid is nothing to do.
@@ -23,7 +24,7 @@ void launch(Stream& stream, Grid grid, const Arguments&... arguments) {
   if (grid.blocks == 0) return;
   if (grid.blocks > INT32_MAX) throw std::length_error("the problem is too large for one grid");
   launch_kernel<kernel>(stream, dim3(static_cast<unsigned>(grid.blocks)), dim3(grid.threads),
-                        grid.shared_bytes, arguments...);
+                        grid.shared_bytes, grid.early, arguments...);
 }
 
 // The sum over the lanes that are a multiple of `spacing` apart, a power of two, in each of them.

@@ -13,8 +13,9 @@ void* Scratch::take_bytes(Index bytes) {
   return block;
 }
 
-Array Scratch::array(const Array& like, DType dtype, bool channels_last) {
+Array dense_like(const Array& like, DType dtype, bool channels_last) {
   Array dense = like;
+  dense.data = nullptr;
   dense.dtype = dtype;
   Index size = 1;
   const auto place = [&](int axis) {
@@ -25,7 +26,12 @@ Array Scratch::array(const Array& like, DType dtype, bool channels_last) {
   for (int axis = like.rank - 1; axis >= 0; --axis) {
     if (!channels_last || axis != 1) place(axis);
   }
-  dense.data = take_bytes(size * item_size(dtype));
+  return dense;
+}
+
+Array Scratch::array(const Array& like, DType dtype, bool channels_last) {
+  Array dense = dense_like(like, dtype, channels_last);
+  dense.data = take_bytes(dense.size() * item_size(dtype));
   return dense;
 }
 

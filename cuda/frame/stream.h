@@ -32,6 +32,9 @@ class Stream {
   void* const handle;  // a cudaStream_t
 };
 
+// A dense array of the shape of `like`, in C order or channels-last, which has no memory yet.
+Array dense_like(const Array& like, DType dtype, bool channels_last);
+
 // Uninitialised device memory, for the work that is queued while this object lives.
 class Scratch {
  public:
@@ -47,7 +50,6 @@ class Scratch {
     return static_cast<T*>(take_bytes(count * Index{sizeof(T)}));
   }
 
-  // A dense array of the shape of `like`, in C order or channels-last.
   Array array(const Array& like, DType dtype, bool channels_last = false);
 
  private:

@@ -4,7 +4,6 @@
 
 #include <cuda_runtime.h>
 
-#include <atomic>
 #include <cstdint>
 #include <type_traits>
 
@@ -22,27 +21,47 @@ namespace convops::cuda {
 
 void check(cudaError_t status);
 
+// Lets `kernel` take all the shared memory. Returns whether its code has await_previous_kernel.
+bool prepare_kernel(const void* kernel, const Device& device);
+
 template <auto kernel, class... Arguments>
-void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes,
+void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes, bool early,
                    const Arguments&... arguments) {
-  constexpr int kSharedWithoutAsking = 48 * 1024;
-  if (shared_bytes > kSharedWithoutAsking) {
-    static std::atomic<int> asked_on{-1};
-    if (asked_on != stream.device.ordinal) {
-      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 stream.device.shared_bytes));
-      asked_on = stream.device.ordinal;
-    }
+  thread_local int prepared_on = -1;
+  thread_local bool awaits = false;
+  if (prepared_on != stream.device.ordinal) {
+    awaits = prepare_kernel(reinterpret_cast<const void*>(kernel), stream.device);
+    prepared_on = stream.device.ordinal;
   }
-  const cudaLaunchConfig_t config{blocks, threads, static_cast<size_t>(shared_bytes),
-                                  static_cast<cudaStream_t>(stream.handle)};
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{blocks,
+                                  threads,
+                                  static_cast<size_t>(shared_bytes),
+                                  static_cast<cudaStream_t>(stream.handle),
+                                  &overlap,
+                                  early && awaits ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// A kernel that was launched early calls this before it touches global memory.
+CONVOPS_DEVICE void await_previous_kernel() {
+#if CONVOPS_ARCHITECTURE >= 90
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once every block has called this, or ended, an early launch may begin.
+CONVOPS_DEVICE void admit_next_kernel() {
+#if CONVOPS_ARCHITECTURE >= 90
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 // The block's shared memory, of the size that the launch asked for.
 template <class T>
 CONVOPS_DEVICE T* shared_memory() {
-  extern __shared__ __align__(128) unsigned char block_memory[];
+  extern __shared__ __align__(1024) unsigned char block_memory[];
   return reinterpret_cast<T*>(block_memory);
 }
 
@@ -111,23 +130,69 @@ CONVOPS_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts a copy of 16 bytes to shared memory: of zeros, with nothing read, unless `valid`.
+// Evenly spaced values in global memory, some of which are left out. Each costs one instruction for
+// its address and one predicated access; from plain C++ the compiler makes three times as many.
+template <class P>
+struct Spaced {
+  const void* first;
+  int bytes_apart;
+
+#define CONVOPS_IF_VALID(access)                                                                   \
+  "{ .reg .pred p; .reg .u64 a; setp.ne.u32 p, %7, 0; mad.wide.s32 a, %5, %6, %4; @p " access "; " \
+                                                                                              "}"
+#define CONVOPS_ACCESS(text)                                    \
+  asm volatile(CONVOPS_IF_VALID(text)                           \
+               : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) \
+               : "l"(first), "r"(bytes_apart), "r"(i), "r"(unsigned{valid}))
+
+  // Zeros, with nothing read, unless `valid`.
+  CONVOPS_DEVICE P load(int i, bool valid) const {
+    std::uint32_t w[4] = {};
+    if constexpr (sizeof(P) == 2) CONVOPS_ACCESS("ld.global.u16 %0, [a]");
+    if constexpr (sizeof(P) == 4) CONVOPS_ACCESS("ld.global.u32 %0, [a]");
+    if constexpr (sizeof(P) == 8) CONVOPS_ACCESS("ld.global.v2.u32 {%0, %1}, [a]");
+    if constexpr (sizeof(P) == 16) CONVOPS_ACCESS("ld.global.v4.u32 {%0, %1, %2, %3}, [a]");
+    P value;
+    memcpy(&value, w, sizeof value);
+    return value;
+  }
+
+  CONVOPS_DEVICE void store(int i, bool valid, const P& value) const {
+    std::uint32_t w[4] = {};
+    memcpy(w, &value, sizeof value);
+    if constexpr (sizeof(P) == 2) CONVOPS_ACCESS("st.global.u16 [a], %0");
+    if constexpr (sizeof(P) == 4) CONVOPS_ACCESS("st.global.u32 [a], %0");
+    if constexpr (sizeof(P) == 8) CONVOPS_ACCESS("st.global.v2.u32 [a], {%0, %1}");
+    if constexpr (sizeof(P) == 16) CONVOPS_ACCESS("st.global.v4.u32 [a], {%0, %1, %2, %3}");
+  }
+
+#undef CONVOPS_ACCESS
+#undef CONVOPS_IF_VALID
+};
+
+#define CONVOPS_COPY_ASYNC(cache)                                                        \
+  asm volatile("{ .reg .pred ignore; setp.eq.u32 ignore, %3, 0; cp.async." cache         \
+               ".shared.global [%0], [%1], %2, ignore; }" ::"r"(shared_address(shared)), \
+               "l"(global), "n"(kBytes), "r"(unsigned{valid}))
+
+// Starts a copy of 4, 8 or 16 bytes to shared memory: of zeros, with nothing read, unless `valid`.
 // `kReused` keeps them in L1 as well.
-template <bool kReused>
+template <int kBytes, bool kReused = true>
 CONVOPS_DEVICE void copy_async(void* shared, const void* global, bool valid) {
 #if CONVOPS_ARCHITECTURE >= 80
-  const unsigned target = shared_address(shared), bytes = valid ? 16 : 0;
   if constexpr (kReused) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(global),
-                 "r"(bytes));
+    CONVOPS_COPY_ASYNC("ca");
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(global),
-                 "r"(bytes));
+    CONVOPS_COPY_ASYNC("cg");
   }
 #else
-  *static_cast<uint4*>(shared) = valid ? *static_cast<const uint4*>(global) : uint4{};
+  using Word =
+      std::conditional_t<kBytes == 16, uint4, std::conditional_t<kBytes == 8, uint2, unsigned> >;
+  *static_cast<Word*>(shared) = valid ? __ldg(static_cast<const Word*>(global)) : Word{};
 #endif
 }
+
+#undef CONVOPS_COPY_ASYNC
 
 // Closes a group of this thread's copies.
 CONVOPS_DEVICE void commit_copies() {
@@ -190,5 +255,86 @@ CONVOPS_DEVICE void multiply_matrices(BFloat16, float (&c)[4], const std::uint32
 }
 
 #undef CONVOPS_MMA_K16
+
+// Hopper multiplies straight from shared memory, over a warpgroup of four warps.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+CONVOPS_DEVICE constexpr bool has_warpgroups() { return true; }
+#define CONVOPS_ON_HOPPER(...) __VA_ARGS__
+#else
+CONVOPS_DEVICE constexpr bool has_warpgroups() { return false; }
+#define CONVOPS_ON_HOPPER(...)
+#endif
+
+// Shows this thread's writes to shared memory to the warpgroup products after the next barrier.
+CONVOPS_DEVICE void publish_to_warpgroups() {
+  CONVOPS_ON_HOPPER(asm volatile("fence.proxy.async.shared::cta;" :: : "memory"));
+}
+
+// clang-format off
+#define CONVOPS_SUMS_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
+#define CONVOPS_SUMS_16(i) \
+  CONVOPS_SUMS_4(i), CONVOPS_SUMS_4(i + 4), CONVOPS_SUMS_4(i + 8), CONVOPS_SUMS_4(i + 12)
+#define CONVOPS_FIRST_32                                                   \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define CONVOPS_NEXT_32                                                              \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define CONVOPS_WGMMA(type)                                                                 \
+  if constexpr (kSums == 32) {                                                              \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                \
+                 " {" CONVOPS_FIRST_32 "}, %32, %33, 1, 1, 1, %34, %35;"                    \
+                 : CONVOPS_SUMS_16(0), CONVOPS_SUMS_16(16)                                  \
+                 : "l"(a), "l"(b), "n"(int{!kDeepA}), "n"(int{!kDeepB}));                   \
+  } else {                                                                                  \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type               \
+                 " {" CONVOPS_FIRST_32 ", " CONVOPS_NEXT_32 "}, %64, %65, 1, 1, 1, %66, %67;" \
+                 : CONVOPS_SUMS_16(0), CONVOPS_SUMS_16(16), CONVOPS_SUMS_16(32),            \
+                   CONVOPS_SUMS_16(48)                                                      \
+                 : "l"(a), "l"(b), "n"(int{!kDeepA}), "n"(int{!kDeepB}));                   \
+  }
+// clang-format on
+
+// Starts c (64 x 2 * kSums) += a (64 x 64) times b (64 x 2 * kSums). Each warp has 16 rows of c, as
+// a row of the 16x8 results of multiply_matrices. The operands are panels of 64 lines of 128 bytes,
+// aligned to 1,024 bytes, in which the 16 bytes number i of line l stand at place i ^ l % 8. A deep
+// operand's lines run along the sum, and any other's across it.
+template <class S, bool kDeepA, bool kDeepB, int kSums>
+CONVOPS_DEVICE void start_warpgroup_product(float (&c)[kSums], const void* panel_a,
+                                            const void* panels_b) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // In units of 16 bytes: from panel to panel, and from 8 lines to the next 8. Then the swizzle.
+  constexpr std::uint64_t kLayout = 512ULL << 16 | 64ULL << 32 | 1ULL << 62;
+  const auto describe = [](const void* panel, int offset) {
+    return kLayout | ((shared_address(panel) & 0x3FFFF) / 16 + offset);
+  };
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    const std::uint64_t a = describe(panel_a, step * (kDeepA ? 2 : 128));
+    const std::uint64_t b = describe(panels_b, step * (kDeepB ? 2 : 128));
+    if constexpr (std::is_same_v<S, Half>) {
+      CONVOPS_WGMMA("f16")
+    } else {
+      CONVOPS_WGMMA("bf16")
+    }
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+#endif
+}
+
+template <int kSums>
+CONVOPS_DEVICE void await_warpgroup_product(float (&c)[kSums]) {
+  CONVOPS_ON_HOPPER(asm volatile("wgmma.wait_group.sync.aligned 0;" :: : "memory"));
+#pragma unroll
+  for (float& sum : c) asm volatile("" : "+f"(sum));  // no use of it may move above the wait
+}
+
+#undef CONVOPS_WGMMA
+#undef CONVOPS_NEXT_32
+#undef CONVOPS_FIRST_32
+#undef CONVOPS_SUMS_16
+#undef CONVOPS_SUMS_4
+#undef CONVOPS_ON_HOPPER
 
 }  // namespace convops::cuda

@@ -33,6 +33,14 @@ const Device& describe_device(int ordinal) {
   return devices[ordinal] = device;
 }
 
+bool prepare_kernel(const void* kernel, const Device& device) {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel));
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             device.shared_bytes - static_cast<int>(attributes.sharedSizeBytes)));
+  return attributes.ptxVersion >= 90;
+}
+
 int exchange_current_device(int ordinal) {
   int current = 0;
   check(cudaGetDevice(&current));

@@ -79,6 +79,7 @@ __global__ void sum_parts_kernel(const __grid_constant__ WalkedArrays<4> walked,
   const auto offsets = walked.walk.offsets(inside ? element : 0);
   const T* const first = walked.arrays[0].as<T>() + offsets[0];
   Pack<T, W> total{};
+  await_previous_kernel();
 #pragma unroll 8
   for (int part = thread / width; part < count; part += slices) {
     total += load_pack<W>(first + part * spacing);
@@ -194,10 +195,10 @@ void sum_parts(Stream& stream, const Array& first, Index count, Index spacing, c
       const Finish<T> finish{epilogue.activation, epilogue.accumulate};
       const int parts = static_cast<int>(count);
       if (size >= kEnoughThreads && walked.strides[0] == kPacked && spacing % kRunWidth == 0) {
-        const Grid grid{ceil_div(size / kRunWidth, width), kSumThreads};
+        const Grid grid{ceil_div(size / kRunWidth, width), kSumThreads, 0, true};
         launch<sum_parts_kernel<T, kRunWidth>>(stream, grid, walked, parts, spacing, width, finish);
       } else {
-        const Grid grid{ceil_div(size, width), kSumThreads, kSumThreads * sizeof(T)};
+        const Grid grid{ceil_div(size, width), kSumThreads, kSumThreads * sizeof(T), true};
         launch<sum_parts_kernel<T, 1>>(stream, grid, walked, parts, spacing, width, finish);
       }
     });

@@ -1,8 +1,11 @@
 // For tests that run one call on the emulator and on the CPU.
 #pragma once
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <stdexcept>
+#include <csignal>
 
 #include "emulator.h"
 #include "host_stream.h"
@@ -31,7 +34,7 @@ struct Whole : Tensor {
   Context context;
 };
 
-// Takes out each barrier that `run` meets, in turn. Its values must change every time.
+// Takes out each barrier that `run` meets, in turn. Each time, it must go wrong.
 template <class Run>
 void check_barriers_matter(const Run& run) {
   emulator::barriers_met().clear();
@@ -39,14 +42,20 @@ void check_barriers_matter(const Run& run) {
   const auto barriers = emulator::barriers_met();
   CHECK(!barriers.empty());
   for (const std::string& barrier : barriers) {
-    emulator::remove_barrier(barrier);
-    bool same = false;
-    try {
-      same = run() == expected;
-    } catch (const std::runtime_error&) {
-      // The emulator itself noticed.
+    // In a child, since a kernel that reads its addresses too early crashes.
+    const pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+      for (const int fault : {SIGSEGV, SIGBUS, SIGABRT}) std::signal(fault, [](int) { _exit(1); });
+      emulator::remove_barrier(barrier);
+      try {
+        _exit(run() == expected ? 0 : 1);
+      } catch (...) {
+        _exit(1);
+      }
     }
-    emulator::remove_barrier("");
+    int status = 0;
+    const bool same = waitpid(child, &status, 0) != child || status == 0;
     if (same) FAIL("nothing goes wrong without the barrier at ", barrier);
     tally("fails without the barrier at " + barrier);
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -25,7 +26,7 @@ enum class State { ready, at_warp_barrier, at_block_barrier, finished };
 struct Copy {
   void* target;
   const void* source;
-  int group;
+  int bytes, group;
 };
 
 struct Thread {
@@ -33,6 +34,7 @@ struct Thread {
   State state = State::finished;
   int exchanges = 0, groups = 0;
   std::vector<Copy> copies;
+  Product product{};
 };
 
 struct Machine {
@@ -40,8 +42,9 @@ struct Machine {
   std::vector<Thread> threads = std::vector<Thread>(kMaxThreads);
   const std::function<void()>* kernel = nullptr;
   const char* failure = nullptr;
-  int shared_bytes = 0;
-  alignas(128) unsigned char shared[kMaxShared + kFence] = {};
+  int shared_bytes = 0, architecture = 0;
+  bool awaited = false;
+  alignas(1024) unsigned char shared[kMaxShared + kFence] = {};
   // Lanes write one while slower ones still read the other.
   alignas(16) unsigned char exchanged[2][kWarp * kMaxExchange] = {};
 
@@ -91,6 +94,7 @@ void run_block(bool backwards) {
   for (int i = 0; i < count; ++i) {
     threads[i].exchanges = threads[i].groups = 0;
     threads[i].copies.clear();
+    threads[i].product = {};
     threads[i].fiber.start([] {
       (*machine.kernel)();
       wait_as(State::finished);
@@ -109,17 +113,17 @@ void run_block(bool backwards) {
   }
 }
 
-void require_shared(const void* address) {
+void require_shared(const void* address, int bytes = 16, int alignment = 16) {
   const auto* byte = static_cast<const unsigned char*>(address);
-  require(byte >= machine.shared && byte + 16 <= machine.shared + machine.shared_bytes,
+  require(byte >= machine.shared && byte + bytes <= machine.shared + machine.shared_bytes,
           "address outside shared memory");
-  require_aligned(address, 16);
+  require_aligned(address, alignment);
 }
 
 }  // namespace
 
 void run_grid(convops::cuda::Stream& stream, dim3 blocks, dim3 threads, int shared_bytes,
-              const std::function<void()>& kernel) {
+              bool early, const std::function<void()>& kernel) {
   const std::lock_guard lock(machine.mutex);
   if (blocks.x == 0 || threads.x == 0 || threads.x > kMaxThreads ||
       shared_bytes > stream.device.shared_bytes) {
@@ -129,6 +133,8 @@ void run_grid(convops::cuda::Stream& stream, dim3 blocks, dim3 threads, int shar
   machine.kernel = &kernel;
   machine.failure = nullptr;
   machine.shared_bytes = shared_bytes;
+  machine.architecture = stream.device.architecture;
+  machine.awaited = false;
   unsigned char* const fence = machine.shared + shared_bytes;
   std::memset(fence, kPoison, kFence);
   gridDim = blocks;
@@ -137,6 +143,7 @@ void run_grid(convops::cuda::Stream& stream, dim3 blocks, dim3 threads, int shar
   if (std::count(fence, fence + kFence, kPoison) != kFence) {
     throw std::runtime_error("write past the end of shared memory");
   }
+  if (early && !machine.awaited) throw std::runtime_error("an early kernel does not wait");
 }
 
 void fail(const char* reason) {
@@ -144,6 +151,8 @@ void fail(const char* reason) {
   for (;;) wait_as(State::finished);
 }
 
+int architecture() { return machine.architecture; }
+void await_previous_kernel() { machine.awaited = true; }
 void* shared_memory() { return machine.shared; }
 void block_barrier(const char* file, int line) { barrier(State::at_block_barrier, file, line); }
 void warp_barrier(const char* file, int line) { barrier(State::at_warp_barrier, file, line); }
@@ -156,11 +165,10 @@ const void* exchange_bytes(const void* mine, std::size_t size) {
   return all;
 }
 
-void start_copy(void* shared, const void* global_or_null) {
-  require_shared(shared);
-  require_aligned(global_or_null, 16);
-  std::memset(shared, kPoison, 16);
-  current().copies.push_back({shared, global_or_null, current().groups});
+void start_copy(void* shared, const void* global_or_null, int bytes) {
+  require_shared(shared, bytes, bytes);
+  std::memset(shared, kPoison, bytes);
+  current().copies.push_back({shared, global_or_null, bytes, current().groups});
 }
 
 void commit_copies() { ++current().groups; }
@@ -169,7 +177,8 @@ void finish_copies(int pending_groups) {
   const int end = current().groups - pending_groups;
   std::erase_if(current().copies, [&](const Copy& copy) {
     if (copy.group >= end) return false;
-    copy.source ? std::memcpy(copy.target, copy.source, 16) : std::memset(copy.target, 0, 16);
+    copy.source ? std::memcpy(copy.target, copy.source, copy.bytes)
+                : std::memset(copy.target, 0, copy.bytes);
     return true;
   });
 }
@@ -201,6 +210,37 @@ void multiply_matrices(float (&c)[4], const std::array<std::uint32_t, 6>& a_and_
       const auto& a = lanes[4 * row + pair % 4][pair / 4 * 2 + i / 2];
       const auto& b = lanes[4 * column + pair % 4][4 + pair / 4];
       c[i] += a[0] * b[0] + a[1] * b[1];
+    }
+  }
+}
+
+void start_product(const Product& product) {
+  constexpr int kPanelBytes = 8192;
+  require(current().product.sums == nullptr, "the last product has not been waited for");
+  require_shared(product.a, kPanelBytes, 1024);
+  require_shared(product.b, kPanelBytes * product.count / 32, 1024);
+  current().product = product;
+}
+
+void finish_product() {
+  const Product p = std::exchange(current().product, {});
+  const auto line_of = [&](const void* panels, bool deep, int index) {
+    const auto* panel = static_cast<const std::uint16_t*>(panels) + index / 64 * 64 * 64;
+    std::array<float, 64> values;
+    for (int k = 0; k < 64; ++k) {
+      const int line = deep ? index % 64 : k, place = deep ? k : index % 64;
+      values[k] = p.widen(panel[line * 64 + (place ^ line % 8 * 8)]);
+    }
+    return values;
+  };
+  if (p.sums == nullptr) return;
+  const int row = static_cast<int>(threadIdx.x) % 128 / kWarp * 16 + lane() / 4;
+  const std::array rows{line_of(p.a, p.deep_a, row), line_of(p.a, p.deep_a, row + 8)};
+  for (int i = 0; i < p.count / 2; ++i) {
+    const auto column = line_of(p.b, p.deep_b, i / 2 * 8 + lane() % 4 * 2 + i % 2);
+    for (int half = 0; half < 2; ++half) {
+      float& sum = p.sums[i / 2 * 4 + half * 2 + i % 2];
+      sum = std::inner_product(column.begin(), column.end(), rows[half].begin(), sum);
     }
   }
 }
@@ -238,10 +278,11 @@ LastLaunch last_launch() { return machine.last; }
 
 namespace convops::cuda {
 
-// Two small devices, so that small problems fill them: a Hopper and a Turing.
+// Small devices, so that small problems fill them: a Hopper, a Turing and an Ampere.
 const Device& describe_device(int ordinal) {
-  static constexpr Device kDevices[] = {{0, 90, 4, emulator::kMaxShared}, {1, 75, 2, 64 * 1024}};
-  if (ordinal != 0 && ordinal != 1) throw std::runtime_error("CUDA error: invalid device ordinal");
+  static constexpr Device kDevices[] = {
+      {0, 90, 4, emulator::kMaxShared}, {1, 75, 2, 64 * 1024}, {2, 80, 3, 163 * 1024}};
+  if (ordinal < 0 || ordinal > 2) throw std::runtime_error("CUDA error: invalid device ordinal");
   return kDevices[ordinal];
 }
 

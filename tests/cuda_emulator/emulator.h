@@ -3,8 +3,8 @@
 // It makes the worst of every freedom that a GPU has. Each thread runs as far as it can before the
 // next one starts, in an order that turns round from block to block. Shared memory starts as NaN.
 // An asynchronous copy spoils its target at once, and arrives only when it is waited for. A
-// misaligned access, a launch beyond the device's limits or a barrier that some threads miss is an
-// error.
+// misaligned access, a launch beyond the device's limits, a barrier that some threads miss or an
+// early kernel that never waits for the previous one is an error.
 #pragma once
 
 #include <array>
@@ -30,7 +30,7 @@ inline int lane() { return static_cast<int>(threadIdx.x % 32); }
 
 // Throws std::runtime_error if the kernel breaks a rule.
 void run_grid(convops::cuda::Stream& stream, dim3 blocks, dim3 threads, int shared_bytes,
-              const std::function<void()>& kernel);
+              bool early, const std::function<void()>& kernel);
 
 [[noreturn]] void fail(const char* reason);
 
@@ -42,6 +42,8 @@ inline void require_aligned(const void* address, std::size_t alignment) {
   require(reinterpret_cast<std::uintptr_t>(address) % alignment == 0, "misaligned address");
 }
 
+int architecture();
+void await_previous_kernel();
 void* shared_memory();
 void block_barrier(const char* file, int line);
 void warp_barrier(const char* file, int line);
@@ -54,7 +56,7 @@ const T* exchange(const T& mine) {
   return static_cast<const T*>(exchange_bytes(&mine, sizeof mine));
 }
 
-void start_copy(void* shared, const void* global_or_null);
+void start_copy(void* shared, const void* global_or_null, int bytes);
 void commit_copies();
 void finish_copies(int pending_groups);
 
@@ -63,6 +65,17 @@ std::uint16_t narrow_half(float value);
 void load_matrices(std::uint32_t (&matrices)[4], const void* row, bool transposed);
 void multiply_matrices(float (&c)[4], const std::array<std::uint32_t, 6>& a_and_b,
                        float (*widen)(std::uint16_t));
+
+// This thread's share of a warpgroup's product. It reads its operands when it is waited for.
+struct Product {
+  float* sums;
+  int count;
+  const void *a, *b;
+  bool deep_a, deep_b;
+  float (*widen)(std::uint16_t);
+};
+void start_product(const Product& product);
+void finish_product();
 
 // For tests.
 

@@ -64,11 +64,14 @@ inline int __clzll(long long bits) { return std::countl_zero(static_cast<std::ui
 namespace convops::cuda {
 
 template <auto kernel, class... Arguments>
-void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes,
+void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes, bool early,
                    const Arguments&... arguments) {
   static_assert((sizeof(Arguments) + ... + 0) <= 4096, "a kernel's arguments are too large");
-  emulator::run_grid(stream, blocks, threads, shared_bytes, [&] { kernel(arguments...); });
+  emulator::run_grid(stream, blocks, threads, shared_bytes, early, [&] { kernel(arguments...); });
 }
+
+inline void await_previous_kernel() { emulator::await_previous_kernel(); }
+inline void admit_next_kernel() {}
 
 template <class T>
 T* shared_memory() {
@@ -105,9 +108,28 @@ void store_aligned(void* address, const P& value) {
   std::memcpy(address, &value, sizeof value);
 }
 
-template <bool kReused>
+template <class P>
+struct Spaced {
+  static_assert(sizeof(P) <= 16);
+  const void* first;
+  int bytes_apart;
+
+  P load(int i, bool valid) const { return valid ? load_aligned<P>(at(i)) : P{}; }
+
+  void store(int i, bool valid, const P& value) const {
+    if (valid) store_aligned(at(i), value);
+  }
+
+  void* at(int i) const {
+    return const_cast<char*>(static_cast<const char*>(first)) + Index{i} * bytes_apart;
+  }
+};
+
+template <int kBytes, bool kReused = true>
 void copy_async(void* shared, const void* global, bool valid) {
-  emulator::start_copy(shared, valid ? global : nullptr);
+  static_assert(kBytes == 16 || kReused, "only 16 bytes can pass L1 by");
+  emulator::require_aligned(global, kBytes);
+  emulator::start_copy(shared, valid ? global : nullptr, kBytes);
 }
 
 inline void commit_copies() { emulator::commit_copies(); }
@@ -127,6 +149,20 @@ void multiply_matrices(S, float (&c)[4], const std::uint32_t (&a)[4], std::uint3
                        std::uint32_t b1) {
   emulator::multiply_matrices(c, {a[0], a[1], a[2], a[3], b0, b1},
                               [](std::uint16_t bits) { return widen(S{bits}); });
+}
+
+inline bool has_warpgroups() { return emulator::architecture() == 90; }
+inline void publish_to_warpgroups() {}
+
+template <class S, bool kDeepA, bool kDeepB, int kSums>
+void start_warpgroup_product(float (&c)[kSums], const void* panel_a, const void* panels_b) {
+  emulator::start_product({c, kSums, panel_a, panels_b, kDeepA, kDeepB,
+                           [](std::uint16_t bits) { return widen(S{bits}); }});
+}
+
+template <int kSums>
+void await_warpgroup_product(float (& /*c*/)[kSums]) {
+  emulator::finish_product();
 }
 
 }  // namespace convops::cuda

@@ -10,8 +10,8 @@
 
 namespace convops::test {
 
-// A stream on an emulated device: 0 is an sm_90 and 1 an sm_75. Its scratch starts as NaN, and a
-// write past the end of a block aborts the test.
+// A stream on an emulated device: 0 is an sm_90, 1 an sm_75 and 2 an sm_80. Its scratch starts as
+// NaN, and a write past the end of a block aborts the test.
 class HostStream final : public cuda::Stream {
  public:
   explicit HostStream(int ordinal = 0) : Stream(cuda::describe_device(ordinal), nullptr) {}

@@ -1,0 +1,232 @@
+// Implicit GEMM on the tensor cores, for float16 and bfloat16, with sums in float32.
+#include "conv/gemm_kernel.h"
+
+namespace convops::cuda {
+namespace {
+
+constexpr int kRun = 8, kPanelLines = 64, kLineBytes = 128, kPanelBytes = kPanelLines * kLineBytes;
+
+// Where a run lies in a panel. Runs trade places, so that those of 8 lines meet different banks.
+CONVOPS_DEVICE unsigned swizzled(unsigned line, unsigned run) {
+  return line * kLineBytes + (run ^ line % 8) * 16;
+}
+
+// Calls `body` with `flag` as a type.
+template <class Body>
+CONVOPS_DEVICE void with_constant(bool flag, const Body& body) {
+  flag ? body(std::true_type{}) : body(std::false_type{});
+}
+
+// An operand's tile is made of panels of 64 x 64. A panel's lines hold runs of 8 along whichever
+// side suits the operand's memory: the tensor cores can read it either way round.
+template <int kTileM, int kTileN, int kWarps, int kDeepStages, int kBlocks>
+struct Panels {
+  using Sum = float;
+  static constexpr int kM = kTileM, kN = kTileN, kDepth = 64, kThreads = kWarps * kWarp;
+  static constexpr int kStages = kDeepStages, kResident = kBlocks;
+  static constexpr int kBytesOfA = kM * kLineBytes, kStageBytes = (kM + kN) * kLineBytes;
+  static constexpr bool kHasHalves = true;
+
+  static CONVOPS_DEVICE int run_length(const Operand& operand, int side) {
+    return side == operand.run_side ? kRun : 1;
+  }
+
+  template <int kRows>
+  static CONVOPS_DEVICE void load(const Product& /*p*/, const Operand& operand, const Entry* own,
+                                  const Entry* deep, char* tile) {
+    if (operand.route != Route::packs) return gather<kRows>(operand, own, deep, tile);
+    const unsigned run = threadIdx.x % 8, line = threadIdx.x / 8;
+    char* const first = tile + swizzled(line, run);
+    constexpr int kLines = kThreads / 8;  // that the block copies at once
+    with_constant(operand.run_side == kDeep, [&](auto is_deep) {
+      const auto find = [&](int i) {
+        const int step = i * kLines;
+        if (is_deep) return read_entries(own + line + step, deep + run);
+        return read_entries(own + run + step / kPanelLines * 8, deep + line + step % kPanelLines);
+      };
+      copy_elements<kRows / kLines, 16, false>(
+          operand, find, [&](int i) { return first + i * kLines * kLineBytes; });
+    });
+  }
+
+  // For runs that are scattered, cut short or not aligned.
+  template <int kRows>
+  static CONVOPS_DEVICE void gather(const Operand& operand, const Entry* own, const Entry* deep,
+                                    char* tile) {
+    constexpr int kPerPanel = kPanelLines * 8 / kThreads, kRuns = kRows * 8 / kThreads;
+    constexpr int kAtOnce = std::min(kRuns, 4);
+    const bool is_deep = operand.run_side == kDeep, by_run = operand.lane_side == operand.run_side;
+    const int stride = static_cast<int>(operand.sides[operand.run_side].digits[0].stride);
+    const auto place = [&](unsigned i, unsigned& line, unsigned& run) {
+      const unsigned slot = threadIdx.x + i % kPerPanel * kThreads;
+      line = by_run ? slot / 8 : slot % kPanelLines;
+      run = by_run ? slot % 8 : slot / kPanelLines;
+      return i / kPerPanel;
+    };
+#pragma unroll 1
+    for (int first = 0; first < kRuns; first += kAtOnce) {
+      std::uint32_t values[kAtOnce][kRun];
+      unsigned line = 0, run = 0;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const unsigned panel = place(first + i, line, run);
+        const auto [across, along] =
+            read_entries(own + (is_deep ? panel * kPanelLines + line : panel * 8 + run),
+                         deep + (is_deep ? run : line));
+        const int count = operand.holds(across, along) ? across.count() + along.count() : 0;
+        const Spaced<std::uint16_t> source{
+            reinterpret_cast<const void*>(across.offset + along.offset), 2 * stride};
+#pragma unroll
+        for (int j = 0; j < kRun; ++j) values[i][j] = source.load(j, j < count);
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        Pack<std::uint32_t, 4> pairs;
+#pragma unroll
+        for (int j = 0; j < 4; ++j) pairs[j] = values[i][2 * j] + (values[i][2 * j + 1] << 16);
+        const unsigned panel = place(first + i, line, run);
+        store_aligned(tile + panel * kPanelBytes + swizzled(line, run), pairs);
+      }
+    }
+  }
+
+  // Stores this lane's share of a 16x8 result, whose corner is at (m, n).
+  template <bool kAlongN, int kPitch>
+  static CONVOPS_DEVICE void spill_fragment(float* tile, int m, int n, const float* sums) {
+    m += threadIdx.x % kWarp / 4;
+    n += threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+      if constexpr (kAlongN) {
+        store_pack(tile + (m + 4 * i) * kPitch + n, Pack<float, 2>{{sums[i], sums[i + 1]}});
+      } else {
+        tile[n * kPitch + m + 4 * i] = sums[i];
+        tile[(n + 1) * kPitch + m + 4 * i] = sums[i + 1];
+      }
+    }
+  }
+};
+
+// Hopper: each warpgroup has 64 rows, and loads the next tile while the tensor cores work.
+template <class Shape>
+class WarpgroupCore : public Shape {
+ public:
+  template <class LoadNext>
+  CONVOPS_DEVICE void multiply(const Product& p, const char* stage, const LoadNext& load_next) {
+    if (stage != nullptr) {
+      const char* const a = stage + group() % kGroupsM * kPanelBytes;
+      const char* const b = stage + Shape::kBytesOfA + group() / kGroupsM * kColumns * kLineBytes;
+      with_constant(p.operands[0].values.dtype == DType::f16, [&](auto is_half) {
+        with_constant(p.operands[0].run_side == kDeep, [&](auto deep_a) {
+          with_constant(p.operands[1].run_side == kDeep, [&](auto deep_b) {
+            using S = std::conditional_t<decltype(is_half)::value, Half, BFloat16>;
+            start_warpgroup_product<S, decltype(deep_a)::value, decltype(deep_b)::value>(sums_, a,
+                                                                                         b);
+          });
+        });
+      });
+    }
+    load_next();
+    await_warpgroup_product(sums_);
+  }
+
+  template <bool kAlongN, int kPitch>
+  CONVOPS_DEVICE void spill(float* tile) const {
+    const int m = group() % kGroupsM * 64 + threadIdx.x / kWarp % 4 * 16;
+    const int n = group() / kGroupsM * kColumns;
+#pragma unroll
+    for (int j = 0; j < kColumns / 8; ++j) {
+      Shape::template spill_fragment<kAlongN, kPitch>(tile, m, n + 8 * j, sums_ + 4 * j);
+    }
+  }
+
+ private:
+  static constexpr int kGroupsM = Shape::kM / 64;
+  static constexpr int kColumns = Shape::kN / (Shape::kThreads / 128 / kGroupsM);
+  static CONVOPS_DEVICE unsigned group() { return threadIdx.x / 128; }
+
+  float sums_[kColumns / 2] = {};
+};
+
+// Every other GPU: each warp has 32 rows, and reads its operands into registers.
+template <class Shape>
+class WarpCore : public Shape {
+ public:
+  template <class LoadNext>
+  CONVOPS_DEVICE void multiply(const Product& p, const char* stage, const LoadNext& load_next) {
+    load_next();
+    if (stage == nullptr) return;
+    p.operands[0].values.dtype == DType::f16 ? multiply<Half>(p, stage)
+                                             : multiply<BFloat16>(p, stage);
+  }
+
+  template <bool kAlongN, int kPitch>
+  CONVOPS_DEVICE void spill(float* tile) const {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+#pragma unroll
+      for (int j = 0; j < kColumns / 8; ++j) {
+        Shape::template spill_fragment<kAlongN, kPitch>(tile, first_m() + 16 * i, first_n() + 8 * j,
+                                                        sums_[i][j]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kWarpsM = Shape::kM / 32;
+  static constexpr int kColumns = Shape::kN / (Shape::kThreads / kWarp / kWarpsM);
+  static CONVOPS_DEVICE unsigned first_m() { return threadIdx.x / kWarp % kWarpsM * 32; }
+  static CONVOPS_DEVICE unsigned first_n() { return threadIdx.x / kWarp / kWarpsM * kColumns; }
+
+  // The 16x16 square at (row, k), as four 8x8 ones: two rows of them, then the two at k + 8.
+  static CONVOPS_DEVICE void load_square(std::uint32_t (&square)[4], const Operand& operand,
+                                         const char* tile, unsigned row, unsigned k) {
+    const unsigned lane = threadIdx.x % kWarp;
+    row += lane / 8 % 2 * 8;
+    k += lane / 16 * 8;
+    if (operand.run_side == kDeep) {
+      load_matrices<false>(square, tile + swizzled(row + lane % 8, k / 8));
+    } else {
+      load_matrices<true>(square,
+                          tile + row / 64 * kPanelBytes + swizzled(k + lane % 8, row % 64 / 8));
+    }
+  }
+
+  template <class S>
+  CONVOPS_DEVICE void multiply(const Product& p, const char* stage) {
+#pragma unroll 1
+    for (int k = 0; k < Shape::kDepth; k += 16) {
+      std::uint32_t a[2][4], b[4];
+      load_square(a[0], p.operands[0], stage, first_m(), k);
+      load_square(a[1], p.operands[0], stage, first_m() + 16, k);
+#pragma unroll
+      for (int j = 0; j < kColumns / 8; j += 2) {
+        load_square(b, p.operands[1], stage + Shape::kBytesOfA, first_n() + 8 * j, k);
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          multiply_matrices(S{}, sums_[i][j], a[i], b[0], b[2]);
+          multiply_matrices(S{}, sums_[i][j + 1], a[i], b[1], b[3]);
+        }
+      }
+    }
+  }
+
+  float sums_[2][kColumns / 8][4] = {};
+};
+
+template <int... kShape>
+constexpr Tile tensor_tile(float cycles) {
+  return tile_of<WarpgroupCore<Panels<kShape...>>, WarpCore<Panels<kShape...>>>(cycles);
+}
+
+constexpr Tile kTiles[] = {
+    tensor_tile<128, 256, 16, 4, 1>(1500), tensor_tile<256, 128, 16, 4, 1>(1500),
+    tensor_tile<128, 128, 8, 3, 2>(900),   tensor_tile<128, 64, 8, 4, 2>(650),
+    tensor_tile<64, 64, 4, 3, 3>(450),
+};
+
+}  // namespace
+
+std::span<const Tile> tensor_tiles() { return kTiles; }
+
+}  // namespace convops::cuda

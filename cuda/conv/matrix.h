@@ -1,0 +1,162 @@
+// Arrays seen as matrices that are never made, such as the windows of an image side by side.
+//
+// A row or column number is read as digits: the sample and the pixel, say, or the channel and the
+// tap. Each row and each column comes down to an Entry. An element's address is the sum of its
+// row's and its column's, and so is the test of whether it falls in the padding. So a kernel finds
+// the entries once, and its inner loop is the same for any geometry, memory order and pass.
+#pragma once
+
+#include <bit>
+#include <stdexcept>
+
+#include "frame/divisor.h"
+#include "frame/launch.h"
+
+namespace convops::cuda {
+
+// `low` and `high` hold a signed field for each axis that can be left. The two entries' fields add
+// up to the tap's distance from the first and from the last tap that are inside.
+struct alignas(16) Entry {
+  static constexpr int kCountBits = 4, kFieldsEnd = 30, kLongestRun = 8;
+  static constexpr std::uint32_t kAbsent = 3U << kFieldsEnd;  // a top field of -1
+
+  Index offset = 0;
+  std::uint32_t low = kAbsent, high = 0;
+
+  // How many elements follow one another along the first digit, from this one on, up to 8.
+  CONVOPS_DEVICE int count() const { return static_cast<int>(low % (1 << kCountBits)); }
+};
+
+// An axis whose positions origin + place * step + tap * spacing may be outside 0 to length - 1.
+struct Window {
+  Index origin, step, spacing, length;
+  int taps;
+  std::uint32_t unit;  // 1 in its fields
+};
+
+struct Digit {
+  Divisor length;
+  std::int8_t window = -1;  // of which this is the place or the tap
+  bool is_tap = false;
+  Index stride = 0;
+};
+
+// The rows of a matrix, or its columns.
+struct Side {
+  Digit digits[kMaxRank + 1];  // the fastest first
+  int rank = 0;
+  int size = 1;
+  int first_length = 1;  // the first digit's values from here on are absent: they only align runs
+
+  // Adds the next slower digit, and merges it with the last where the strides allow.
+  void append(Index length, Index stride, int window = -1, bool is_tap = false) {
+    if (length > INT32_MAX / 2 / size) {
+      throw std::length_error("on a GPU, channels times taps must be below 2**30");
+    }
+    if (length == 1 && (window < 0 || is_tap)) return;
+    const bool is_padded = rank == 1 && first_length != size;
+    size *= static_cast<int>(length);
+    Digit* const last = rank > 0 ? &digits[rank - 1] : nullptr;
+    if (last && !is_padded && window < 0 && last->window < 0 &&
+        stride == last->stride * last->length.value) {
+      last->length = Divisor(last->length.value * length);
+    } else {
+      digits[rank++] = {Divisor(length), static_cast<std::int8_t>(window), is_tap, stride};
+    }
+    if (rank == 1) first_length = size;
+  }
+
+  // Begins with a digit that is rounded up to a multiple of `run`.
+  void start(Index length, Index stride, Index run) {
+    append(round_up(length, run), stride);
+    first_length = static_cast<int>(length);
+  }
+};
+
+// Only one side of a matrix may be `counted`.
+CONVOPS_DEVICE Entry locate(const Side& side, const Window* windows, int index, bool counted) {
+  if (index >= side.size) return {};
+  Entry entry{0, 0, 0};
+  int left = 1;
+#pragma unroll 1
+  for (int i = 0; i < side.rank; ++i) {
+    const Digit& digit = side.digits[i];
+    const int value = digit.length.take(index);
+    if (i == 0) left = side.first_length - value;
+    entry.offset += value * digit.stride;
+    if (digit.window < 0) continue;
+    const Window& window = windows[digit.window];
+    int first = -value, last = -value;
+    if (!digit.is_tap) {
+      const Index start = window.origin + value * window.step;
+      first = 0, last = window.taps - 1;
+#pragma unroll 1
+      while (first < window.taps && start + first * window.spacing < 0) ++first;
+#pragma unroll 1
+      while (last >= 0 && start + last * window.spacing >= window.length) --last;
+    }
+    entry.low -= first * window.unit;
+    entry.high += last * window.unit;
+  }
+  if (left <= 0) return {};
+  if (counted) entry.low += left < Entry::kLongestRun ? left : Entry::kLongestRun;
+  return entry;
+}
+
+struct Matrix {
+  Side sides[2];
+  Window windows[kMaxSpatial];
+  Index origin = 0;  // the offset of row 0 and column 0, which may be in the padding
+  Index group_stride = 0;
+  std::uint32_t signs = 1U << 31;  // of the fields
+  int window_count = 0, field_bits = Entry::kCountBits;
+
+  // Adds an axis of an array, with its places to one side and its taps to the other.
+  void append_axis(int place_side, Index places, Window window, Index stride) {
+    const Index last =
+        window.origin + (places - 1) * window.step + (window.taps - 1) * window.spacing;
+    int number = -1;
+    if (window.origin < 0 || last >= window.length) {
+      window.unit = 1U << field_bits;
+      field_bits += std::bit_width(window.taps - 1U) + 1;
+      if (field_bits > Entry::kFieldsEnd) {
+        throw std::length_error("on a GPU, a padded filter cannot have this many taps");
+      }
+      signs |= 1U << (field_bits - 1);
+      windows[number = window_count++] = window;
+    }
+    origin += window.origin * stride;
+    sides[place_side].append(places, window.step * stride, number);
+    sides[1 - place_side].append(window.taps, window.spacing * stride, number, true);
+  }
+
+  // Whether the element is in the array. If not, it reads as zero and is not written.
+  CONVOPS_DEVICE bool holds(const Entry& a, const Entry& b) const {
+    return (((a.low + b.low) | (a.high + b.high)) & signs) == 0;
+  }
+
+  // Whether each run of `width` along `side` lies in one piece and is aligned, if offset 0 is.
+  bool has_packs(int side, int width) const {
+    const Side& along = sides[side];
+    bool aligned = origin % width == 0 && group_stride % width == 0;
+    for (int s = 0; s < 2; ++s) {
+      for (int i = s == side; i < sides[s].rank; ++i)
+        aligned &= sides[s].digits[i].stride % width == 0;
+    }
+    return aligned && along.digits[0].stride == 1 && along.digits[0].window < 0 &&
+           along.first_length % width == 0;
+  }
+
+  // The side along which neighbours are nearer in memory.
+  int nearer_side() const {
+    const auto pace = [&](const Side& side) {
+      for (int i = 0; i < side.rank; ++i) {
+        if (i > 0 || side.first_length > 1) return std::abs(side.digits[i].stride);
+      }
+      return INT64_MAX;
+    };
+    return pace(sides[1]) < pace(sides[0]);
+  }
+};
+
+}  // namespace convops::cuda

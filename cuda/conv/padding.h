@@ -1,0 +1,21 @@
+// Padding modes other than zeros. The kernels know none: they work on a padded copy of one box of
+// the data at a time.
+#pragma once
+
+#include "core/problem.h"
+#include "frame/stream.h"
+
+namespace convops::cuda {
+
+// Fills `padded`, which is dense and of x's type, with x from position -box.before on. The padding
+// is that of `problem`.
+void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& box, const Array& x,
+         const Array& padded);
+
+// Along spatial axis `axis`, `padded` holds the gradient of the padding before, then that of the
+// positions from `first` on, then that of the padding after. This adds the padding's to those of
+// its sources that are there. The whole axis has `length` positions.
+void fold(Stream& stream, const ConvProblem& problem, int axis, Index first, Index length,
+          const Array& padded);
+
+}  // namespace convops::cuda

@@ -1,0 +1,98 @@
+// Where a kernel's sums go: through the epilogue to the result, or to scratch as parts of a sum.
+#pragma once
+
+#include "conv/correlation.h"
+#include "conv/primitives.h"
+#include "frame/activation.h"
+#include "frame/launch.h"
+#include "ops/passes.h"
+
+namespace convops::cuda {
+
+// The residual has the strides of the result.
+struct Sink {
+  Floats out, bias, residual;
+  Index bias_stride;
+  Activation activation;
+  bool accumulate;
+  Index part_stride = 0;
+
+  Sink(const Array& result, const Epilogue& epilogue)
+      : out(result),
+        bias(epilogue.bias),
+        residual(epilogue.residual),
+        bias_stride(epilogue.bias.strides[0]),
+        activation(epilogue.activation),
+        accumulate(epilogue.accumulate) {}
+
+  // Whether both arrays start where a Pack of `width` may.
+  bool is_aligned(int width) const {
+    const auto aligned = [&](const Floats& array) {
+      return reinterpret_cast<std::uintptr_t>(array.data) % (width * item_size(array.dtype)) == 0;
+    };
+    return aligned(out) && aligned(residual);
+  }
+
+  template <class T>
+  CONVOPS_DEVICE T bias_of(Index channel) const {
+    return bias ? bias.get<T>(channel * bias_stride) : T(0);
+  }
+
+  // `values` include the bias.
+  template <class T, int W>
+  CONVOPS_DEVICE void store(Index offset, Pack<T, W> values) const {
+    if (residual) values += residual.load<T, W>(offset);
+    activate(values, activation);
+    out.store(offset, values, accumulate);
+  }
+
+  // Whether `rectify`, and a conversion to `dtype`, do all that `store` would.
+  CONVOPS_HOST_DEVICE bool is_plain(DType dtype) const {
+    return out.dtype == dtype && !residual && !accumulate && activation.kind <= Activation::relu;
+  }
+
+  template <class T, int W, int kCount>
+  CONVOPS_DEVICE void rectify(Pack<T, W> (&values)[kCount]) const {
+    if (activation.kind == Activation::none) return;
+#pragma unroll
+    for (int i = 0; i < kCount * W; ++i) {
+      T& value = values[i / W][i % W];
+      value = value < 0 ? 0 : value;
+    }
+  }
+};
+
+// How many partial copies of `result` the scratch may hold.
+inline Index most_parts(const Correlation& c, const Array& result) {
+  const Index bytes = tuning().scratch_bytes + 4 * c.w.bytes(c.arithmetic);
+  return greater(1, bytes / (result.size() * item_size(c.arithmetic)));
+}
+
+// Calls `launch` with scratch in the shape of `result` and the order asked for, and with its Sink.
+// Then adds up the parts.
+template <class Launch>
+void sum_from_scratch(Stream& stream, DType arithmetic, Index parts, bool channels_last,
+                      const Array& result, const Epilogue& epilogue, const Launch& launch) {
+  const Index spacing = round_up(result.size(), 4);
+  Scratch scratch(stream);
+  Array first = dense_like(result, arithmetic, channels_last);
+  first.data = scratch.take<char>(parts * spacing * item_size(arithmetic));
+  Sink sink(first, {});
+  sink.part_stride = spacing;
+  launch(first, sink);
+  sum_parts(stream, first, parts, spacing, result, epilogue);
+}
+
+// The same, but a sum of one part goes straight to the result.
+template <class Launch>
+void write_in_parts(Stream& stream, DType arithmetic, Index parts, bool channels_last,
+                    const Array& result, const Epilogue& epilogue, const Launch& launch) {
+  if (parts == 1) return launch(result, Sink(result, epilogue));
+  sum_from_scratch(stream, arithmetic, parts, channels_last, result, epilogue, launch);
+}
+
+inline void report_choice(const std::string& kernel, Index parts) {
+  tuning().last_choice = kernel + " / " + std::to_string(parts);
+}
+
+}  // namespace convops::cuda
