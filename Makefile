@@ -7,6 +7,7 @@ CMAKE_ARGS ?=
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
 PACKAGE_ARGS ?=
+CUDA_BUILD ?= build/cuda
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 # $(call needs,GROUPS) is the prerequisites that install these dependency groups of pyproject.toml.
@@ -23,9 +24,15 @@ export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(PY) $(CMAKE_ARGS)
 CXX_SOURCES = $(shell find csrc cuda tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' 2>/dev/null)
 
+# The first GPU's architecture, as 90, and nvcc's major version. Each is empty if there is none.
+GPU = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p')
+NVCC = $(shell nvcc --version 2>/dev/null | sed -n 's/.*release \([0-9]*\).*/\1/p')
+CUDAARCHS ?= $(patsubst 90,90a,$(or $(GPU),90))-real
+
 # Before version 4.4, make looks for a simple command on the PATH that it was started with.
 SHELL := /usr/bin/env bash
 .NOTPARALLEL:
+.PHONY: test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
 .PHONY: help demo test bench lint format check-package check-all build configure clean
 
 help:  ## List the targets
@@ -41,6 +48,26 @@ test: $(call needs,test) configure  ## Run the C++ tests, then the Python tests
 
 bench: $(call needs,bench) build  ## Time us beside PyTorch; narrow it with FAMILY=3x3, or see BENCH_ARGS=-h
 	$(PY) -m benchmarks $(if $(FAMILY),--family $(FAMILY)) $(BENCH_ARGS)
+
+test-cuda:  ## Test the CUDA kernels: on an emulator, then as far as nvcc and a GPU allow
+	@echo "Emulator: yes. Compiled by nvcc: $(if $(NVCC),yes,no). On a GPU: $(if $(and $(NVCC),$(GPU)),yes,no)."
+	$(MAKE) test-emulator $(if $(NVCC),$(if $(GPU),test-gpu,build-cuda))
+
+test-emulator: $(call needs,test) configure-cuda
+	cmake --build $(CUDA_BUILD) -j $(JOBS) --target _cpu cuda_tests
+	ctest --test-dir $(CUDA_BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R '^cuda\.'
+	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) tests/test_cupy*.py $(PYTEST_ARGS)
+	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) --cupy $(PYTEST_ARGS)
+
+test-gpu: $(call needs,test) build-cuda
+	$(if $(VENV),$(MAKE) $(call needs,cuda$(NVCC)))
+	$(PY) -m pytest --cupy $(PYTEST_ARGS)
+	$(PY) -m pytest tests/test_cupy*.py $(PYTEST_ARGS)
+	compute-sanitizer --error-exitcode 1 $(PY) tests/sanitized_run.py
+
+bench-cuda: $(call needs,torch) build-cuda  ## Time us beside cuDNN; it takes FAMILY and BENCH_ARGS too
+	$(if $(VENV),$(MAKE) $(call needs,cuda$(NVCC)))
+	$(PY) -m benchmarks cuda_float32 cuda_float16 cuda_calls $(if $(FAMILY),--family $(FAMILY)) $(BENCH_ARGS)
 
 lint: $(call needs,lint) configure  ## Run ruff, mypy, clang-format and clang-tidy
 	ruff format --check .
@@ -64,6 +91,14 @@ build: configure  ## Build the CPU modules in place
 
 configure: $(call needs,build)
 	$(CONFIGURE) -B $(BUILD) -DCONVOPS_TESTS=ON -DCONVOPS_CUDA=OFF
+
+build-cuda: configure-cuda
+	cmake --build $(CUDA_BUILD) -j $(JOBS) --target _cpu _cuda
+
+# With CONVOPS_WERROR, a kernel that spills registers fails the build.
+configure-cuda: $(call needs,build)
+	$(CONFIGURE) -B $(CUDA_BUILD) -DCONVOPS_TESTS=ON -DCONVOPS_CUDA_EMULATOR=ON -DCONVOPS_WERROR=ON \
+	  -DCONVOPS_CUDA=$(if $(NVCC),ON,OFF) '-DCMAKE_CUDA_ARCHITECTURES=$(CUDAARCHS)'
 
 clean:  ## Remove what was built, but keep the environment
 	rm -rf build dist *.egg-info pyconvops/*.so

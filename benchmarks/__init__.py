@@ -18,4 +18,7 @@ SUITES = {
     "pools": ("ops:pools", "more pools, in both orders and directions, beside PyTorch", False),
     "networks": ("networks:networks", "compiled ResNet-18, and a U-Net training step", True),
     "more_networks": ("networks:more_networks", "other compiled networks", False),
+    "cuda_float32": ("cuda:float32", "the layers at batch 32 on a GPU, beside cuDNN", False),
+    "cuda_float16": ("cuda:float16", "the same in float16", False),
+    "cuda_calls": ("cuda:calls", "the host's time for one call on a GPU", False),
 }

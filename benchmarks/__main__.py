@@ -22,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        epilog=f"suites:\n{listing}\n  {'all':14}every one of these",
+        epilog=f"suites:\n{listing}\n  {'all':14}every one that needs no GPU",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE")
@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def choose_suites(names: list[str], options: Options) -> list[str]:
     if "all" in names:
-        return list(SUITES)
+        return [name for name in SUITES if not name.startswith("cuda")]
     if not names and options.is_narrowed:
         return ["layers"]
     return names or [name for name, (_, _, default) in SUITES.items() if default]

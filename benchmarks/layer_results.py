@@ -16,6 +16,8 @@ TARGETS = {
     "sweep": {OVERALL: {"c": 1.8, "last": 1.5}, "family": 0.95},
     "float64": {OVERALL: {"c": 2.0, "last": 2.0}},
     "float16": {OVERALL: {"c": 4.0, "last": 4.0}},
+    "cuda_float32": {OVERALL: 1.0, "depthwise": 1.5, "filter": 1.5},
+    "cuda_float16": {OVERALL: 0.7, "depthwise": 1.5, "filter": 1.5},
 }
 
 

@@ -51,6 +51,7 @@ class _Gpu(Device):
             super().negate(array)
 
 
+# Two threads may ask at once, and must get the same object.
 _GPUS: dict[int, Device] = {}
 
 

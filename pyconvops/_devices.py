@@ -1,5 +1,6 @@
 """Where arrays live, and whose kernels run on them."""
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -110,6 +111,7 @@ def has_cuda() -> bool:
     return name in sys.modules or importlib.util.find_spec(name) is not None
 
 
+@functools.cache
 def cuda_device(index: int) -> Device:
     if not has_cuda():
         raise RuntimeError(

@@ -6,7 +6,7 @@ import numpy as np
 
 from ._arguments import show
 from ._cpu import are_plain
-from ._devices import DASK, HOST, Device, device_of, is_cupy, is_dask, is_masked
+from ._devices import DASK, HOST, Device, cuda_device, device_of, is_cupy, is_dask, is_masked
 from ._dtypes import FLOAT_NAMES, DType, is_complex, is_float, is_integer, native
 from ._layout import is_channels_last
 from ._types import Array
@@ -24,6 +24,10 @@ def gather(names: str, *values: Any, allow_complex: bool = False) -> tuple[Devic
     optional = names[-1] == "?" and values[-1] is None
     if are_plain(values, optional):
         return HOST, values
+    if is_cupy(values[0]):
+        gpu = cuda_device(values[0].device.id)
+        if gpu.kernels.are_plain(values, optional):
+            return gpu, values
     marked = list(zip(names.split(), values[:-1] if optional else values, strict=False))
     given = {name.rstrip("*?"): value for name, value in marked}
     if any(name[-1] == "*" and is_dask(value) for name, value in marked):

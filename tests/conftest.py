@@ -32,6 +32,13 @@ def pytest_configure(config):
         fake_cupy.install(build)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A machine with a GPU need not have what only the other tests import."""
+    if config.getoption("--cupy") and collection_path.match("test_*.py"):
+        return "any_device" not in collection_path.read_text() or None
+    return None
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--cupy"):
         items[:] = [item for item in items if item.get_closest_marker("any_device")]

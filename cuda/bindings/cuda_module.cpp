@@ -28,6 +28,20 @@ void bind(py::module_& m, const char* name, void (*driver)(cuda::Stream&, Argume
   });
 }
 
+// Whether the kernels can read `values` as they are: aligned CuPy arrays of floats, on one device.
+bool are_plain(const py::tuple& values, bool skip_last) {
+  int device = 0;
+  for (std::size_t i = 0; i < values.size() - skip_last; ++i) {
+    const py::handle value = values[i];
+    if (!py::type::handle_of(value).is(Cupy::get().ndarray)) return false;
+    const std::optional<Array> array = view_of(value);
+    if (!array || array->dtype > DType::bf16 || array->size() == 0) return false;
+    if (i > 0 && device != device_of_operands) return false;
+    device = device_of_operands;
+  }
+  return true;
+}
+
 void bind_tuning(py::module_& m) {
   m.def("force_conv_kernel", [](const std::string& kernel, Index parts) {
     cuda::tuning().kernel = kernel;
@@ -39,6 +53,7 @@ void bind_tuning(py::module_& m) {
 }  // namespace
 
 PYBIND11_MODULE(_cuda, m) {
+  m.def("are_plain", are_plain);
   bind_tuning(m);
   bind<py::handle>(m, "conv_forward", cuda::conv_forward);
   bind<py::handle>(m, "conv_backward_input", cuda::conv_backward_input);

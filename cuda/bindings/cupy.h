@@ -3,6 +3,7 @@
 
 #include "bindings/numpy_dtype.h"
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -78,38 +79,42 @@ class CupyStream final : public cuda::Stream {
   std::vector<std::pair<void*, pybind11::object>> blocks_;
 };
 
+// A CuPy array's view, unless the kernels cannot read its type, its rank or its alignment. A
+// misaligned access would end the process's CUDA context.
+inline std::optional<Array> view_of(pybind11::handle source) {
+  namespace py = pybind11;
+  const Cupy& cupy = Cupy::get();
+  const py::object memory = py::getattr(source, cupy.data);
+  const py::tuple shape = py::getattr(source, cupy.shape),
+                  strides = py::getattr(source, cupy.strides);
+  const auto type = dtype_of(py::reinterpret_borrow<py::dtype>(py::getattr(source, cupy.dtype)));
+  if (!type || shape.size() > kMaxRank) return std::nullopt;
+  Array array{address_of(memory), *type, static_cast<int>(shape.size())};
+  const Index size = item_size(*type);
+  auto address_bits = reinterpret_cast<std::intptr_t>(array.data);
+  for (int axis = 0; axis < array.rank; ++axis) {
+    array.shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape.ptr(), axis));
+    if (array.shape[axis] <= 1) continue;
+    const Py_ssize_t stride = PyLong_AsSsize_t(PyTuple_GET_ITEM(strides.ptr(), axis));
+    array.strides[axis] = stride >> __builtin_ctzll(size);
+    address_bits |= stride;
+  }
+  if ((address_bits & (size - 1)) != 0) return std::nullopt;
+  if (array.data != nullptr) device_of_operands = py::getattr(memory, cupy.device_id).cast<int>();
+  return array;
+}
+
 }  // namespace convops::bindings
 
 template <>
 struct pybind11::detail::type_caster<convops::Array> {
-  PYBIND11_TYPE_CASTER(convops::Array, const_name("cupy.ndarray | None"));
+  PYBIND11_TYPE_CASTER(convops::Array, const_name("aligned cupy.ndarray | None"));
 
   bool load(handle source, bool /*convert*/) {
-    using namespace convops::bindings;
     if (source.is_none()) return true;
-    const Cupy& cupy = Cupy::get();
-    if (!isinstance(source, cupy.ndarray)) return false;
-    const object memory = getattr(source, cupy.data);
-    const tuple shape = getattr(source, cupy.shape), strides = getattr(source, cupy.strides);
-    const auto type = dtype_of(reinterpret_borrow<dtype>(getattr(source, cupy.dtype)));
-    if (!type || shape.size() > convops::kMaxRank) return false;
-    value.data = address_of(memory);
-    value.dtype = *type;
-    value.rank = static_cast<int>(shape.size());
-    const convops::Index size = convops::item_size(*type);
-    auto address_bits = reinterpret_cast<std::intptr_t>(value.data);
-    for (int axis = 0; axis < value.rank; ++axis) {
-      value.shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape.ptr(), axis));
-      if (value.shape[axis] <= 1) continue;
-      const Py_ssize_t stride = PyLong_AsSsize_t(PyTuple_GET_ITEM(strides.ptr(), axis));
-      value.strides[axis] = stride >> __builtin_ctzll(size);
-      address_bits |= stride;
-    }
-    // A misaligned access would end the process's CUDA context.
-    if ((address_bits & (size - 1)) != 0) {
-      throw value_error("a CuPy array's address and strides must be multiples of its item size");
-    }
-    if (value.data != nullptr) device_of_operands = getattr(memory, cupy.device_id).cast<int>();
-    return true;
+    if (!isinstance(source, convops::bindings::Cupy::get().ndarray)) return false;
+    const auto view = convops::bindings::view_of(source);
+    if (view) value = *view;
+    return view.has_value();
   }
 };

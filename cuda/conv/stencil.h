@@ -38,7 +38,7 @@ struct StencilShape {
   static constexpr int kIn = kInputs, kOut = kOutputs, kChunk = kTaps;
   static constexpr int kStrip = kOut == 1 ? 16 : 8, kWindow = kStrip + kChunk - 1;
   // Blocks on a multiprocessor, which sets how many registers a thread may have.
-  static constexpr int kResident = sizeof(T) == 8 || (kOut > 1 && kChunk > 3) ? 2
+  static constexpr int kResident = std::is_same_v<S, AnyFloat> || (kOut > 1 && kChunk > 3) ? 2
                                    : kOut > 1                                 ? 3
                                    : kChunk > 3                               ? 4
                                                                               : 6;

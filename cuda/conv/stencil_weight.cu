@@ -27,7 +27,7 @@ struct Patches {
 };
 
 template <class Shape>
-__global__ void __launch_bounds__(Stencil::kThreads, Shape::kResident)
+__global__ void __launch_bounds__(Stencil::kThreads, Shape::kResident - (Shape::kOut == 1))
     stencil_weight_kernel(const __grid_constant__ Stencil s, const __grid_constant__ Patches p,
                           const __grid_constant__ Sink sink) {
   using T = typename Shape::T;

@@ -189,6 +189,6 @@ def install(build):
     """Become `cupy`, and put the emulated kernels from a build folder in place of the real ones."""
     (path,) = Path(build, "tests", "cuda_emulator").glob("_cuda.*.so")
     spec = importlib.util.spec_from_file_location("pyconvops._cuda", path)
-    sys.modules["cupy"] = sys.modules[__name__]
+    sys.modules["cupy"], sys.modules["cupy.cuda"] = sys.modules[__name__], cuda
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])

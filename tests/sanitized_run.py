@@ -1,0 +1,27 @@
+"""A short run of every kind of kernel, for compute-sanitizer. Each array is its own allocation."""
+
+import cupy
+import numpy as np
+from test_cupy import DENSE, NARROW, check_exactly, forced, on_gpu, whole_numbers
+
+import pyconvops as co
+
+cupy.cuda.set_allocator(None)  # in the pool, a stray access would land in a neighbour
+
+for dtype in (np.float32, np.float16):
+    for channels_last in (False, True):
+        for kernel, layers in (("64x64", DENSE), ("stencil", NARROW)):
+            with forced(kernel, parts=2):
+                for layer in layers:
+                    check_exactly(layer, dtype, channels_last)
+        x = on_gpu(whole_numbers((2, 12, 10, 14), dtype), channels_last)
+        co.max_pool_backward(co.max_pool(x, 3, stride=2), x, 3, stride=2)
+        co.avg_pool_backward(co.avg_pool(x, 3, stride=2), x.shape, 3, stride=2)
+        co.depth2space(co.space2depth(co.log_quantize(x), 2), 2)
+    x, w = on_gpu(whole_numbers((3, 200), dtype)), on_gpu(whole_numbers((52, 200), dtype))
+    co.linear_backward(co.linear(x, w), x, w)
+    co.quantized_linear_backward(co.quantized_linear(x, w), x, w, mask_saturated=True)
+    co.quantized_linear(x, co.pack_log_weights(w))
+    co.ctc_loss_and_grad(on_gpu(whole_numbers((20, 2, 7), dtype)), [[1, 2, 2], [6]])
+cupy.cuda.Device().synchronize()
+print("Every kind of kernel has run.")
