@@ -44,18 +44,19 @@ def forward(parameters, x):
 def loss_and_gradients(parameters, x, labels):
     w1, _, w2, _, w3, _ = parameters
     h1, h2, logits = forward(parameters, x)
-    loss, g_logits = cross_entropy(logits, labels)
+    loss, g_logits = cross_entropy(logits, labels, smoothing=0.1)
     g3 = co.linear_backward(g_logits, h2, w3)
     g2 = co.conv_backward(g3.x, h1, w2, y=h2, **SECOND)
     g1 = co.conv_backward(g2.x, x, w1, y=h1, wrt=("w", "b"), **FIRST)
     return loss, (g1.w, g1.b, g2.w, g2.b, g3.w, g3.b)
 
 
-def cross_entropy(logits, labels):
-    """The mean loss, and its gradient."""
+def cross_entropy(logits, labels, smoothing=0.0):
+    """The mean loss, and its gradient. A share `smoothing` of each label goes to all classes."""
     shifted = logits - logits.max(axis=1, keepdims=True)
     log_p = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
     truth = np.eye(logits.shape[1], dtype=logits.dtype)[labels]
+    truth += smoothing * (1 / logits.shape[1] - truth)
     return -(truth * log_p).sum() / len(labels), (np.exp(log_p) - truth) / len(labels)
 
 
