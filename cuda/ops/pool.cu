@@ -32,12 +32,22 @@ struct Geometry {
     return (d * inputs[1] + h) * inputs[2] + w;
   }
 
+  // Out of line: the long divisions at the borders would double a kernel's registers.
+  __device__ __noinline__ Index counted_taps(int axis, Index output) const {
+    return problem.counted_taps(axis, output, inputs[axis]);
+  }
+
   template <class T>
-  CONVOPS_DEVICE T divisor(Index d, Index h, Index w) const {
-    const auto factor = [&](int axis, Index output) {
-      return static_cast<T>(problem.counted_taps(axis, output, inputs[axis]));
-    };
-    return factor(0, d) * factor(1, h) * factor(2, w);
+  CONVOPS_DEVICE T divisor(const Site& window) const {
+    T product = 1;
+#pragma unroll
+    for (int axis = 0; axis < kMaxPoolAxes; ++axis) {
+      const Index start = problem.position(axis, window.at[axis], 0);
+      const bool is_whole = start >= 0 && start + problem.extent(axis) <= inputs[axis];
+      product *=
+          static_cast<T>(is_whole ? problem.window[axis] : counted_taps(axis, window.at[axis]));
+    }
+    return product;
   }
 };
 
@@ -131,7 +141,7 @@ struct Average {
     for (int i = 0; i < W; ++i) sum[i] += from_lane(sum[i], distance);
   }
   CONVOPS_DEVICE void finish(State sum, const Geometry& geometry, const Site& window) const {
-    const T divisor = geometry.divisor<T>(window.at[0], window.at[1], window.at[2]);
+    const T divisor = geometry.divisor<T>(window);
 #pragma unroll
     for (int i = 0; i < W; ++i) sum[i] /= divisor;
     y.values.store(y.strides.of(window), sum);
@@ -290,7 +300,7 @@ struct ShareOfAverage {
   Operand gy;
 
   CONVOPS_DEVICE void add(Sum& sum, const Geometry& geometry, const Site& window, Index) const {
-    const T divisor = geometry.divisor<T>(window.at[0], window.at[1], window.at[2]);
+    const T divisor = geometry.divisor<T>(window);
     const Sum gradient = gy.values.load<T, W>(gy.strides.of(window));
 #pragma unroll
     for (int i = 0; i < W; ++i) sum[i] += gradient[i] / divisor;
