@@ -70,6 +70,15 @@ def test_tiny_weights_and_nan(rows, bits):
     )
 
 
+@pytest.mark.parametrize("rows", [2, 33])
+def test_weights_of_more_than_one_block(rows):
+    rng = np.random.default_rng(0)
+    x, w, b = (
+        rng.integers(-1, 2, s).astype(np.float32) for s in [(rows, 2049), (1100, 2049), 1100]
+    )
+    assert_array_equal(co.quantized_linear(x, co.pack_log_weights(w), b), x @ w.T + b)
+
+
 @any_device
 def test_the_backward_function_takes_packed_weights():
     rng = np.random.default_rng(0)

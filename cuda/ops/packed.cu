@@ -1,5 +1,6 @@
 #include "ops/packed.h"
 
+#include "conv/primitives.h"
 #include "frame/activation.h"
 #include "frame/launch.h"
 #include "frame/power_of_two.h"
@@ -10,6 +11,9 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kOutputs = 4;  // of one warp, which share each load of x
+// Up to here, decoding each weight for every four rows costs less than writing it out.
+constexpr Index kFewRows = 32;
+constexpr Index kMaxDecoded = Index{1} << 24;  // weights in one block
 
 struct Matrix {
   Floats values;
@@ -80,11 +84,11 @@ __global__ void unpack_kernel(const __grid_constant__ PackedWeights packed, doub
 }
 
 // q(x), scaled to make up for how the codes are read, in rows that zeros pad to `padded`.
-template <class T>
-__global__ void prepare_kernel(Matrix x, Index padded, double scale, T* prepared) {
+__global__ void prepare_kernel(Matrix x, Index padded, double scale, float* prepared) {
   const Index i = thread_number();
   if (i >= x.rows * padded) return;
-  prepared[i] = static_cast<T>(nearest_power_of_two(x.get<T>(i / padded, i % padded)) * scale);
+  prepared[i] =
+      static_cast<float>(nearest_power_of_two(x.get<float>(i / padded, i % padded)) * scale);
 }
 
 struct Product {
@@ -110,8 +114,9 @@ struct Product {
 };
 
 // A warp makes Rows by kOutputs results. Its lanes deal out the words of codes along a row.
-template <class T, int Bits, int Rows>
-__global__ void multiply_kernel(const __grid_constant__ Product product, const T* __restrict__ x) {
+template <int Bits, int Rows>
+__global__ void multiply_kernel(const __grid_constant__ Product product,
+                                const float* __restrict__ x) {
   constexpr int kPerWord = 32 / Bits;
   const Matrix& y = product.y;
   const Index warp = thread_number() / kWarp, row_tiles = ceil_div(y.rows, Rows);
@@ -119,7 +124,7 @@ __global__ void multiply_kernel(const __grid_constant__ Product product, const T
   if (first_output >= y.columns) return;
   const int lane = threadIdx.x % kWarp;
   const Index words = ceil_div(product.row_bytes, 4);
-  T sums[Rows][kOutputs] = {};
+  float sums[Rows][kOutputs] = {};
 #pragma unroll 2
   for (Index word = lane; word < words; word += kWarp) {
     std::uint32_t codes[kOutputs];
@@ -140,30 +145,30 @@ __global__ void multiply_kernel(const __grid_constant__ Product product, const T
       }
     }
   }
-  Pack<T, 1> mine{};
+  Pack<float, 1> mine{};
 #pragma unroll
   for (int i = 0; i < Rows * kOutputs; ++i) {
-    const T total = warp_sum(sums[i / kOutputs][i % kOutputs]);
+    const float total = warp_sum(sums[i / kOutputs][i % kOutputs]);
     if (lane == i) mine[0] = total;
   }
   const Index row = first_row + lane / kOutputs, output = first_output + lane % kOutputs;
   if (lane >= Rows * kOutputs || row >= y.rows || output >= y.columns) return;
-  if (product.bias) mine[0] += product.bias.get<T>(output * product.bias_stride);
+  if (product.bias) mine[0] += product.bias.get<float>(output * product.bias_stride);
   activate(mine, product.activation);
   y.values.store(y.offset(row, output), mine, product.accumulate);
 }
 
 Grid thread_each(Index count) { return {ceil_div(count, kThreads), kThreads}; }
 
-template <class T, int Bits>
+template <int Bits>
 void multiply_in_registers(Stream& stream, const Array& x, const PackedWeights& packed,
                            const Array& y, const Epilogue& epilogue) {
   const Index rows = x.shape[0], row_bytes = packed.codes.shape[1];
   const Index padded = round_up(row_bytes, 4) * 8 / Bits;
   Scratch scratch(stream);
-  T* const prepared = scratch.take<T>(rows * padded);
-  launch<prepare_kernel<T>>(stream, thread_each(rows * padded), Matrix(x), padded,
-                            std::ldexp(1.0, packed.field_exponent()), prepared);
+  float* const prepared = scratch.take<float>(rows * padded);
+  launch<prepare_kernel>(stream, thread_each(rows * padded), Matrix(x), padded,
+                         std::ldexp(1.0, packed.field_exponent()), prepared);
   const auto* codes = static_cast<const std::uint8_t*>(packed.codes.data);
   const bool whole_words = (reinterpret_cast<std::uintptr_t>(codes) | row_bytes) % 4 == 0;
   const Product product{codes,
@@ -176,10 +181,30 @@ void multiply_in_registers(Stream& stream, const Array& x, const PackedWeights& 
                         epilogue.accumulate};
   const Index threads = ceil_div(y.shape[1], kOutputs) * kWarp;
   if (rows == 1) {
-    launch<multiply_kernel<T, Bits, 1>>(stream, thread_each(threads), product, prepared);
+    launch<multiply_kernel<Bits, 1>>(stream, thread_each(threads), product, prepared);
   } else {
     const Grid grid = thread_each(ceil_div(rows, 4) * threads);
-    launch<multiply_kernel<T, Bits, 4>>(stream, grid, product, prepared);
+    launch<multiply_kernel<Bits, 4>>(stream, grid, product, prepared);
+  }
+}
+
+void multiply_by_blocks(Stream& stream, DType arithmetic, const Array& x,
+                        const PackedWeights& packed, const Array& y, Epilogue epilogue) {
+  const Index columns = packed.columns, outputs = y.shape[1];
+  const Index block = even_part(outputs, greater(kMaxDecoded / greater(columns, 1), 1));
+  Scratch scratch(stream);
+  float* const decoded = scratch.take<float>(block * columns);
+  // Quantizing the weights again changes nothing.
+  const ConvProblem problem{.arithmetic = arithmetic, .direct = true, .log_quantize = true};
+  const Array bias = epilogue.bias;
+  for (Index first = 0; first < outputs; first += block) {
+    const Index count = lesser(block, outputs - first);
+    const Array w{decoded, DType::f32, 2, {count, columns}, {columns, 1}};
+    PackedWeights part = packed;
+    part.codes = packed.codes.slice(0, first, count);
+    unpack_weights(stream, part, w);
+    if (bias.data != nullptr) epilogue.bias = bias.slice(0, first, count);
+    conv_forward(stream, problem, x, w, y.slice(1, first, count), epilogue);
   }
 }
 
@@ -208,10 +233,13 @@ void unpack_weights(Stream& stream, const PackedWeights& packed, const Array& w)
 void packed_linear(Stream& stream, DType arithmetic, const Array& x, const PackedWeights& packed,
                    const Array& y, const Epilogue& epilogue) {
   if (y.size() == 0) return;
-  with_arithmetic(arithmetic, [&]<class T>(T) {
-    packed.bits == 4 ? multiply_in_registers<T, 4>(stream, x, packed, y, epilogue)
-                     : multiply_in_registers<T, 8>(stream, x, packed, y, epilogue);
-  });
+  if (arithmetic == DType::f64 || x.shape[0] > kFewRows) {
+    multiply_by_blocks(stream, arithmetic, x, packed, y, epilogue);
+  } else if (packed.bits == 4) {
+    multiply_in_registers<4>(stream, x, packed, y, epilogue);
+  } else {
+    multiply_in_registers<8>(stream, x, packed, y, epilogue);
+  }
 }
 
 }  // namespace convops::cuda
