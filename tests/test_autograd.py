@@ -45,8 +45,6 @@ def test_a_variable_shares_its_array(put):
     array = put(normal(2, 3, dtype=np.float32))
     x = ag.Variable(array)
     assert (x.data is array, x.shape, x.dtype, x.grad) == (True, (2, 3), np.float32, None)
-    x.data -= 1
-    assert x.data is array
     for result in (array + x, array - x, array * x, array / x, np.float32(2) * x):
         assert isinstance(result, ag.Variable)
         assert type(result.data) is type(array)

@@ -67,6 +67,17 @@ def test_one_channel_or_one_pixel_is_in_both_orders():
     assert result.ops == ["conv"]
 
 
+@pytest.mark.parametrize(("outputs", "reorders"), [(3, 0), (1000, 2)])
+def test_linear_takes_channels_last_images_unless_it_has_many_weights(outputs, reorders):
+    def fn(x, w):
+        return ag.tanh(ag.linear(ag.conv(x, W, activation="tanh"), w)).sum()
+
+    arrays = normal_last(*SHAPE), normal(outputs, 144) / 12
+    result = in_order(traced(fn, *arrays, grad=(0, 1)), True)
+    assert result.ops[:-1].count("reorder") == reorders  # the last is for the eager order of gx
+    assert_as_eager(graph.compile(fn, (0, 1)), fn, arrays, (0, 1))
+
+
 def test_a_reshape_gets_the_order_that_it_needs():
     result = laid_out(lambda x: ag.conv(x, W).reshape(2, -1), normal_last(*SHAPE), True)
     assert result.ops == ["conv", "reorder"]

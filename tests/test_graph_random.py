@@ -60,6 +60,10 @@ class RandomNetwork:
         outputs = choose([channels, channels, 2 * groups]) if channels < 20 else groups
         scale = (groups / channels) ** 0.5 / taps
         options = {"activation": choose(ACTIVATIONS)}
+        if kind == "linear" and choose([True, False]):
+            size = channels * x.shape[2] * x.shape[3]
+            w = self.operand(channels, size, scale=size**-0.5)
+            return x + ag.linear(x, w, batch_axes=1, **options)[:, :, None, None]
         if kind == "linear":
             b = self.operand(x.shape[-1]) if choose([True, False]) else None
             return ag.linear(x, self.operand(x.shape[-1], x.shape[-1], scale=0.4), b, **options)

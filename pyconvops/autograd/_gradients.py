@@ -66,7 +66,7 @@ class _Total:
             self.sum, self._is_own = term, is_new or term is not unfitted
         elif self._in_place and self._is_own:
             with current(self._spec.device):
-                self.sum._value += term._value
+                self._spec.device.xp.add(self.sum._value, term._value, out=self.sum._value)
         else:
             total = self.sum + term
             if self._is_own and is_traced(total):  # keep the order, as adding in place would

@@ -68,6 +68,10 @@ class Op:
         """Whether this operand is (N, C, *spatial) data, which is best in the graph's order."""
         return False
 
+    def wants_c_order(self, index: int) -> bool:
+        """Whether a reorder costs less than reading this operand channels-last."""
+        return False
+
 
 class View(Op):
     """An op that copies nothing."""

@@ -1,6 +1,7 @@
 """Conv, deconv and linear: three passes, of which any two give the gradients of the third."""
 
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 from ..._activations import NO_ACTIVATION, Activation
@@ -16,6 +17,8 @@ from .._specs import Spec, gradient_type
 from .base import Op, Term, check_one_device
 from .pointwise import ActivationBackward, LogQuantizeBackward, activation_name
 from .shapes import Sum
+
+_FEW_WEIGHTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,22 @@ class Layer:
         return self.passes is self.plan
 
     @property
+    def is_spatial(self) -> bool:
+        return self.plan.has_spatial_axes
+
+    @property
+    def flattens_images(self) -> bool:
+        return not self.is_spatial and len(self.plan.x_shape) > len(self.plan.y_shape) == 2
+
+    @property
+    def wants_c_order(self) -> bool:
+        """Linear meets channels-last images by rearranging its weights, which may be many."""
+        most = max(prod(self.plan.x_shape), _FEW_WEIGHTS)
+        return self.flattens_images and prod(self.plan.w_shape) > most
+
+    @property
     def channel_axis(self) -> int:
-        return 1 if self.plan.has_spatial_axes else len(self.plan.y_shape) - 1
+        return 1 if self.is_spatial else len(self.plan.y_shape) - 1
 
     @property
     def pixel_axes(self) -> Shape:
@@ -82,7 +99,7 @@ class Pass(Op):
     dtype: DType
 
     def wants_dense(self, index: int) -> bool:
-        return self.layer.plan.has_spatial_axes
+        return self.layer.is_spatial
 
     def _result(self, first: Spec, shape: Shape) -> Spec:
         return first.dense(shape, self.dtype, self.makes_image and first.is_channels_last)
@@ -95,13 +112,6 @@ class WeightedPass(Pass):
     # These two are the compiler's. A residual is the last operand.
     has_residual: bool = False
     prepared: Any = field(default=None, compare=False)
-
-    @property
-    def makes_image(self) -> bool:  # type: ignore[override]
-        return self.layer.plan.has_spatial_axes
-
-    def is_image(self, index: int) -> bool:
-        return self.makes_image and index == 0
 
     def _extra_arguments(self) -> tuple[Any, ...]:
         return () if self.prepared is None else (self.prepared,)
@@ -122,8 +132,15 @@ class Forward(WeightedPass):
     def has_second_derivative(self) -> bool:
         return not self.layer.plan.problem.log_quantize
 
+    @property
+    def makes_image(self) -> bool:  # type: ignore[override]
+        return self.layer.is_spatial
+
     def is_image(self, index: int) -> bool:
-        return self.makes_image and index in (0, 2 + self.has_bias)
+        return self.layer.is_spatial and index in (0, 2 + self.has_bias)
+
+    def wants_c_order(self, index: int) -> bool:
+        return index == 0 and self.layer.wants_c_order
 
     def result(self, *operands: Spec) -> Spec:
         self.layer.check(**dict(zip("xwb"[: 2 + self.has_bias], operands, strict=False)))
@@ -160,8 +177,13 @@ class BackwardInput(WeightedPass):
     def name(self) -> str:  # type: ignore[override]
         return _fused_name(f"{self.layer.name}_backward_input", self.has_residual, NO_ACTIVATION)
 
+    @property
+    def makes_image(self) -> bool:  # type: ignore[override]
+        layer = self.layer
+        return layer.is_spatial or (layer.flattens_images and not layer.wants_c_order)
+
     def is_image(self, index: int) -> bool:
-        return self.makes_image and index != 1
+        return self.layer.is_spatial and index != 1
 
     def result(self, *operands: Spec) -> Spec:
         self.layer.check(y=operands[0], w=operands[1])
@@ -191,7 +213,10 @@ class BackwardWeight(Pass):
         return f"{self.layer.name}_backward_weight"
 
     def is_image(self, index: int) -> bool:
-        return self.layer.plan.has_spatial_axes
+        return self.layer.is_spatial
+
+    def wants_c_order(self, index: int) -> bool:
+        return index == 1 and self.layer.wants_c_order
 
     def result(self, *operands: Spec) -> Spec:
         self.layer.check(y=operands[0], x=operands[1])

@@ -50,6 +50,8 @@ def in_order(graph: Graph, channels_last: bool) -> Graph:
                 is_askew = x.spec.is_dense and x.spec.leaning() == (not last)
                 if is_askew or (op.wants_dense(i) and not x.spec.is_dense):
                     operands[i] = converted(x, last)
+            elif op.wants_c_order(i) and x.spec.is_channels_last:
+                operands[i] = converted(x, False)
             elif op.wants_dense(i):
                 operands[i] = dense(x)
         return Node(node.spec.dense(channels_last=last), op, tuple(operands))
