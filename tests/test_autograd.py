@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from gradient_checks import assert_close, host, normal
+from gradient_checks import assert_close, host, normal, normal_last
 
 import pyconvops as co
 from pyconvops import _cpu
@@ -118,6 +118,13 @@ def test_grad_leaves_grad_alone_and_gives_zeros_for_an_unused_input():
     assert_close(gu, np.zeros((2, 2), np.float32))
     assert x.grad is None
     assert ag.grad(gx, [x])[0].data == 0  # without create_graph it is a constant
+
+
+@pytest.mark.parametrize("make", [normal, normal_last])
+def test_the_gradient_of_a_sum_keeps_the_order_of_the_images(make):
+    x = ag.Variable(make(2, 3, 6, 6))
+    ag.avg_pool(ag.conv(x, normal(4, 3, 3, 3)), 2).sum().backward()
+    assert x.grad.strides == x.data.strides
 
 
 def test_a_gradient_penalty_trains_the_weights():

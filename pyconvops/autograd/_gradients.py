@@ -138,6 +138,9 @@ def _propagate(
             continue
         result, *operands = map(read, (variable, *variable._operands))
         upstream = _evaluate(op.before_gradients(total.sum, result))
+        if op.makes_image and result._spec.is_channels_last and not upstream._spec.is_dense:
+            # The kernels follow gy's order, which a broadcast or a slice has lost.
+            upstream = apply(_ops.Cast(upstream.dtype, channels_last=True), upstream)
         for index, operand in wanted:
             term = op.gradient(index, upstream, result, *operands)
             if term is None:

@@ -124,12 +124,14 @@ def _as_images(*arrays: Array) -> list[Array]:
 @dataclass(frozen=True)
 class Cast(Pointwise):
     dtype: DType
+    channels_last: bool = False  # even if the operand is not
 
     name = "cast"
     in_place = False
 
-    def result_type(self, *dtypes: DType) -> DType:
-        return self.dtype
+    def result(self, *operands: Spec) -> Spec:
+        (x,) = operands
+        return x.dense(dtype=self.dtype, channels_last=self.channels_last or bool(x.leaning()))
 
     def run(self, device: Device, out: Array, *operands: Array, **_: Any) -> None:
         copy(device, operands[0], out)

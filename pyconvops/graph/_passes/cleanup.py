@@ -54,7 +54,7 @@ def _simplified(node: Node) -> Node:
     first = node.operands[0]
     if (node.is_view or isinstance(node.op, Copy)) and node.spec == first.spec:
         return first
-    if node.op == Cast(first.spec.dtype):
+    if isinstance(node.op, Cast) and node.spec.dtype == first.spec.dtype:
         return first
     is_scaling = node.op in (multiply, divide)
     if is_scaling and node.spec == first.spec and _is_one(node.operands[1]):
