@@ -53,6 +53,8 @@ def test_linear(shape):
 
 def test_a_bias_that_is_an_argument():
     assert ops(lambda x, w, b: ag.tanh(conv(x, w) + b[:, None, None]), X, W, B) == ["conv+tanh"]
+    halves = [array.astype(np.float16) for array in (X, W, B)]
+    assert ops(lambda x, w, b: conv(x, w) + b[:, None, None], *halves) == ["conv"]
     assert ops(lambda x, b: b.reshape(1, -1, 1, 1) + conv(x) + x, X, B) == ["conv+add"]
 
 
@@ -93,6 +95,13 @@ def test_what_must_stay_apart(fn, expected):
 
 def test_a_wider_result_is_not_fused():
     assert ops(lambda x: conv(x) + BETA, X.astype(np.float32)) == ["conv", "add"]
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(("size", "scale"), [(1000, 1e-6), (1e-3, 3e4)])
+def test_scaled_float16_weights_neither_vanish_nor_overflow(size, scale, put):
+    x, w = put((size * X).astype(np.float16)), put(W.astype(np.float16))
+    assert ops(lambda x: conv(x, w) * scale, x) == ["conv"]
 
 
 def test_an_infinite_scale_gives_infinities_and_no_nan():

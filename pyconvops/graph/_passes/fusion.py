@@ -7,9 +7,14 @@ and have a bias's gradient computed with the weights'.
 
 from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
-from ..._activations import NO_ACTIVATION
+import numpy as np
+
+from ..._activations import NO_ACTIVATION, Activation
+from ..._devices import HOST
 from ..._dtypes import is_float
+from ..._transfers import download
 from ..._types import Shape
 from ...autograd._nodes import Node, trace
 from ...autograd._ops import (
@@ -30,7 +35,6 @@ from ...autograd._ops import (
     negative,
     subtract,
 )
-from ...autograd._specs import current
 from .._graph import Graph, SecondResult, with_operands
 from .cleanup import folded
 
@@ -57,64 +61,78 @@ def _fuse_epilogues(graph: Graph) -> Graph:
     return graph.rewrite(rule)
 
 
+class _Parts(NamedTuple):
+    """What a forward pass does with its data."""
+
+    w: Node
+    bias: Node | None
+    residual: Node | None
+    activation: Activation = NO_ACTIVATION
+
+
 def _into_layer(user: Node, index: int) -> Node | None:
     """`user` as a part of the forward pass that is its operand, if it can be."""
     op = user.operands[index].op
     if not isinstance(op, Forward) or not op.layer.is_real or op.activation != NO_ACTIVATION:
         return None
     x, w, *rest = user.operands[index].operands
-    bias = rest[0] if op.has_bias else None
-    residual = rest[-1] if op.has_residual else None
-    activation = NO_ACTIVATION
+    parts = _Parts(w, rest[0] if op.has_bias else None, rest[-1] if op.has_residual else None)
+    fused = None
     if isinstance(user.op, Activate):
-        activation = user.op.activation
+        fused = parts._replace(activation=user.op.activation)
     elif user.op == add or (user.op == subtract and index == 0):
-        other = user.operands[1 - index]
-        shift = _per_channel(op.layer, other)
-        is_bias = shift and (bias is None or other.is_constant)  # which then costs nothing
-        if user.op == add and residual is None and _is_residual(other, user) and not is_bias:
-            residual = other
-        elif shift is None:
-            return None
-        elif bias is None:
-            bias = shift if user.op == add else _emit(negative, shift)
-        else:
-            bias = _emit(user.op, bias, shift)
+        fused = _shifted(op.layer, parts, user.op, user.operands[1 - index])
     elif user.op == multiply or (user.op == divide and index == 0):
-        factor = user.operands[1 - index]
-        scale = _per_channel(op.layer, factor)
-        if not scale or residual or not _can_scale(op.layer, w, factor, user.op):
-            return None
-        w = _scale_weights(op.layer, w, scale, user.op)
-        bias = bias and _emit(user.op, bias, scale)
-    else:
+        fused = _scaled(op.layer, parts, user.op, user.operands[1 - index])
+    if fused is None:
         return None
+    w, bias, residual, activation = fused
     op = replace(op, has_bias=bool(bias), has_residual=bool(residual), activation=activation)
     return Node(user.spec, op, (x, w, *filter(None, (bias, residual))))
 
 
-def _is_residual(node: Node, total: Node) -> bool:
-    return node.spec.shape == total.spec.shape and is_float(node.spec.dtype)
+def _shifted(layer: Layer, parts: _Parts, op: Op, term: Node) -> _Parts | None:
+    shift = _per_channel(layer, term)
+    is_free_bias = shift and (parts.bias is None or term.is_constant)
+    if op == add and not (is_free_bias or parts.residual) and _is_like(term, layer.plan.y_shape):
+        return parts._replace(residual=term)
+    if shift is None:
+        return None
+    if parts.bias:
+        return parts._replace(bias=_emit(op, parts.bias, _widened(layer, shift)))
+    return parts._replace(bias=shift if op == add else _emit(negative, shift))
+
+
+def _scaled(layer: Layer, parts: _Parts, op: Op, factor: Node) -> _Parts | None:
+    """Scaling the weights must give what scaling the result would, and for less work."""
+    if parts.residual or not factor.is_constant or layer.plan.problem.log_quantize:
+        return None
+    scale = _per_channel(layer, factor)
+    if not scale or not (parts.w.is_constant or parts.w.spec.size <= prod(layer.plan.y_shape)):
+        return None
+    scale = _widened(layer, scale)
+    values = download(scale.constant)
+    if not np.isfinite(values).all() or (op == divide and not values.all()):
+        return None
+    w = _scale_weights(layer, parts.w, scale, op)
+    return parts._replace(w=w, bias=parts.bias and _emit(op, parts.bias, scale))
+
+
+def _is_like(node: Node, shape: Shape) -> bool:
+    return node.spec.shape == shape and is_float(node.spec.dtype)
 
 
 def _per_channel(layer: Layer, node: Node) -> Node | None:
-    """One value for each output channel, in the arithmetic type, if `node` broadcasts so."""
+    """One float for each output channel, if that is how `node` broadcasts."""
     shape = (1,) * (len(layer.plan.y_shape) - node.spec.ndim) + node.spec.shape
     if any(shape[axis] != 1 for axis in layer.pixel_axes):
         return None
-    vector = _emit(Cast(layer.plan.arithmetic), _emit(Reshape((node.spec.size,)), node))
-    return _emit(Broadcast(layer.plan.b_shape), vector)
+    vector = _emit(Broadcast(layer.plan.b_shape), _emit(Reshape((node.spec.size,)), node))
+    return vector if is_float(node.spec.dtype) else _widened(layer, vector)
 
 
-def _can_scale(layer: Layer, w: Node, factor: Node, op: Op) -> bool:
-    """Whether scaling the weights gives what scaling the result would, and for less work."""
-    if not factor.is_constant or layer.plan.problem.log_quantize:
-        return False
-    device, values = factor.spec.device, factor.constant
-    with current(device):
-        if not device.xp.isfinite(values).all() or (op == divide and not values.all()):
-            return False
-    return w.is_constant or w.spec.size <= prod(layer.plan.y_shape)
+def _widened(layer: Layer, node: Node) -> Node:
+    return _emit(Cast(layer.plan.arithmetic), node)
 
 
 def _scale_weights(layer: Layer, w: Node, scale: Node, op: Op) -> Node:
@@ -125,7 +143,12 @@ def _scale_weights(layer: Layer, w: Node, scale: Node, op: Op) -> Node:
         w_view = (groups, shape[0] // groups, *shape[1:])
         scale_view = (groups, 1, shape[1]) + (1,) * (len(shape) - 2)
     scaled = _emit(op, _emit(Reshape(w_view), w), _emit(Reshape(scale_view), scale))
-    return _emit(Reshape(shape), scaled)
+    scaled = _emit(Reshape(shape), scaled)
+    # Tensor cores need 16-bit weights, which must stay well inside the range of float16.
+    if w.spec.device is not HOST and w.spec.dtype.itemsize == 2 and w.is_constant:
+        largest = np.abs(download(scaled.constant)).max(initial=0)
+        return _emit(Cast(w.spec.dtype), scaled) if 2**-10 < largest < 2**15 else scaled
+    return scaled
 
 
 def _emit(op: Op, *operands: Node) -> Node:
@@ -138,7 +161,7 @@ def _into_gradient(user: Node, index: int) -> Node | None:
     """The sum of two gradients, in the kernel that computes one of them."""
     producer = user.operands[index]
     op = producer.op
-    if user.op != add or not _is_residual(other := user.operands[1 - index], user):
+    if user.op != add or not _is_like(other := user.operands[1 - index], user.spec.shape):
         return None
     if not isinstance(op, BackwardInput) or op.has_residual or not op.layer.is_real:
         return None
