@@ -8,6 +8,7 @@ import inspect
 import itertools
 import pickle
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from process_memory import MB, capped, needs_linux
 
 import pyconvops as co
+from pyconvops import autograd as ag
+from pyconvops import graph
 
 pytestmark = [needs_linux, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -180,6 +183,68 @@ def test_an_out_that_overlaps_each_operand(name):
         operand = memory[: arguments[key].size].reshape(arguments[key].shape)
         operand[...] = arguments[key]
         assert check_with(name, {key: operand, "out": (shared, *out[1:]) if several else shared})
+
+
+def outcome(call, *others):
+    """The call's arrays, or None if it is refused."""
+    try:
+        with capped(1000 * MB):
+            return call()
+    except (TypeError, ValueError, MemoryError, *others):
+        return None
+
+
+def assert_eager_and_compiled_agree(function, x, expected, label):
+    """`expected` is None where `function` must refuse."""
+
+    def eager():
+        y = function(variable := ag.Variable(x))
+        return y.data, ag.grad(y.sum(), [variable])[0].data
+
+    def compiled():
+        step = graph.compile(lambda x: function(x).sum(), grad=(0,))
+        return graph.compile(function)(x), step(x)[1][0]
+
+    first, second = outcome(eager), outcome(compiled)
+    assert (first is None) == (second is None) == (expected is None), label
+    if expected is not None:
+        for result, exact in (first[0], expected), (second[0], expected), (second[1], first[1]):
+            assert_allclose(result, exact, rtol=1e-2, atol=1e-2, err_msg=label)
+
+
+@pytest.mark.parametrize("name", sorted(VALID.keys() & ag.__all__))
+def test_autograd_and_graphs_take_what_the_array_functions_take(name):
+    (first, x), *others = valid_call(name).items()
+    others = {key: value for key, value in others if key != "out"}
+    for key, value in replacements(name):
+        if key not in (first, "out"):
+            options = others | {key: value}
+            expected = outcome(partial(getattr(co, name), x, **options))
+            function = partial(getattr(ag, name), **options)
+            assert_eager_and_compiled_agree(function, x, expected, f"{key}={value!r}")
+
+
+# What only autograd has, written for either NumPy or autograd as `module`.
+NUMPY_LIKE = {
+    "reshape": lambda module, x, value: x.reshape(value),
+    "transpose": lambda module, x, value: x.transpose(value),
+    "sum": lambda module, x, value: x.sum(value),
+    "mean": lambda module, x, value: x.mean(value),
+    "slice": lambda module, x, value: x[value:, ::value],
+    "index": lambda module, x, value: x[value],
+    "times": lambda module, x, value: x * value,
+    "concatenate": lambda module, x, value: module.concatenate([x, x], value),
+}
+
+
+@pytest.mark.parametrize("name", NUMPY_LIKE)
+def test_variables_refuse_or_do_as_numpy_does(name):
+    x = np.arange(6.0).reshape(2, 3)
+    for value in VALUES:
+        function = partial(NUMPY_LIKE[name], ag, value=value)
+        if outcome(partial(function, ag.Variable(x)), IndexError, OverflowError) is not None:
+            expected = NUMPY_LIKE[name](np, x, tuple(value) if isinstance(value, range) else value)
+            assert_eager_and_compiled_agree(function, x, expected, repr(value))
 
 
 def source_of(position, n, before, after, mode):
