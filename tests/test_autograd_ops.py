@@ -279,6 +279,17 @@ def test_mixed_dtypes_promote_as_in_numpy():
 
 
 @pytest.mark.any_device
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_pools_of_integers(name, put):
+    image = np.array([[[2**40, 2**40 + 1, 7, 3]]])
+    x = ag.Variable(put(image))
+    y = getattr(ag, name)(x, 2)
+    assert_close(y, getattr(co, name)(image, 2))
+    y.sum().backward()
+    assert host(x.grad).ravel().tolist() == ([0, 1, 1, 0] if name == "max_pool" else [0.5] * 4)
+
+
+@pytest.mark.any_device
 def test_an_empty_batch_gives_zero_weight_gradients(put):
     w, b = (ag.Variable(put(array)) for array in operands(CONV)[1:])
     logits = ag.max_pool(ag.conv(put(normal(0, 4, 6, 6)), w, b), 2).mean((2, 3))

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 from .._activations import as_activation
 from .._arguments import as_bool, as_choice, as_int, show
 from .._conv_plans import plan_conv, plan_deconv
-from .._dtypes import FLOAT32, DType, arithmetic_type, is_complex, is_integer, result_type
+from .._dtypes import FLOAT32, FLOAT64, DType, arithmetic_type, is_complex, is_integer, result_type
 from .._errors import ShapeError
 from .._linear_plans import plan_linear
 from .._log_weights import LogWeights
@@ -166,14 +166,7 @@ def max_pool(
 ) -> Variable:
     """`pyconvops.max_pool`, with gradients."""
     x = as_variable("x", x)
-    pooling = _ops.Pooling.of(
-        x.shape,
-        kernel_size=kernel_size,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-    )
+    pooling = _ops.Pooling.of(x.shape, kernel_size, stride, padding, dilation, ceil_mode)
     return apply(_ops.MaxPool(pooling), x)
 
 
@@ -189,16 +182,10 @@ def avg_pool(
 ) -> Variable:
     """`pyconvops.avg_pool`, with gradients."""
     x = as_variable("x", x)
-    pooling = _ops.Pooling.of(
-        x.shape,
-        kernel_size=kernel_size,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        count_include_pad=as_bool("count_include_pad", count_include_pad),
-    )
-    return apply(_ops.AvgPool(pooling), x)
+    geometry = kernel_size, stride, padding, dilation, ceil_mode
+    counts = as_bool("count_include_pad", count_include_pad)
+    op = _ops.AvgPool(_ops.Pooling.of(x.shape, *geometry, count_padding=counts))
+    return apply(op, _as_float(x, FLOAT64))
 
 
 def ctc_loss(

@@ -3,33 +3,35 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ... import _pool, _rearrange
-from ..._arguments import is_sequence
+from ... import _rearrange
+from ..._arguments import check_shape
 from ..._devices import Device
-from ..._dtypes import arithmetic_type, result_type
+from ..._dtypes import FLOAT64, DType, arithmetic_type, is_integer
+from ..._geometry import Window
+from ..._pool import _problem as pool_problem
+from ..._pool_windows import pool_window
 from ..._types import Array, Shape
 from .._specs import Spec
-from .base import Op, Term, check_real
+from .base import Op, Term, check_one_device, check_real
+from .pointwise import Cast
 
 
 class Pooling(NamedTuple):
-    """A pool's checked options, with tuples for sequences, and the shapes that they connect."""
+    """A pool's resolved arguments."""
 
     x_shape: Shape
     y_shape: Shape
-    options: tuple[tuple[str, Any], ...]
+    window: Window
+    count_padding: bool
 
     @classmethod
-    def of(cls, x_shape: Shape, **options: Any) -> "Pooling":
-        geometry = {key: value for key, value in options.items() if key != "count_include_pad"}
-        y_shape = _pool.pool_output_shape(x_shape, **geometry)
-        return cls(x_shape, y_shape, tuple((key, _frozen(value)) for key, value in options.items()))
+    def of(cls, x_shape: Shape, *geometry: Any, count_padding: bool = False) -> "Pooling":
+        """`geometry` is the kernel size, the stride, the padding, the dilation and ceil_mode."""
+        window = pool_window("x", x_shape, *geometry)
+        return cls(x_shape, x_shape[:2] + window.outputs, window, count_padding)
 
-
-def _frozen(value: Any) -> Any:
-    if is_sequence(value):
-        return tuple(map(_frozen, value))
-    return value.item() if hasattr(value, "item") else value
+    def problem(self, arithmetic: DType) -> tuple[Any, ...]:
+        return pool_problem(arithmetic, self.window, self.count_padding)
 
 
 class ImageOp(Op):
@@ -41,39 +43,45 @@ class ImageOp(Op):
 
 @dataclass(frozen=True)
 class Pool(ImageOp):
-    """Runs the array function of its name."""
+    """Runs the kernel of its name. Only that of max_pool takes integers."""
 
     pooling: Pooling
+
+    # Whether each operand, and then the result, is shaped like x or like y.
+    roles = "xy"
 
     def wants_dense(self, index: int) -> bool:
         return True
 
     def result(self, *operands: Spec) -> Spec:
         check_real(self.name, *operands)
-        first = operands[0]
-        shape = self.pooling.x_shape if self.name.endswith("_backward") else self.pooling.y_shape
-        dtype = result_type(first.dtype, arithmetic_type(first.dtype))
-        return first.dense(shape, dtype, first.is_channels_last)
+        check_one_device(self.name, *operands)
+        *shapes, shape = (getattr(self.pooling, f"{role}_shape") for role in self.roles)
+        for operand, expected in zip(operands, shapes, strict=True):
+            check_shape(f"an operand of {self.name}", operand.shape, expected)
+            if is_integer(operand.dtype) and not isinstance(self, MaxPool):
+                raise TypeError(f"an operand of {self.name} has been given dtype {operand.dtype}")
+        return operands[0].dense(shape, channels_last=operands[0].is_channels_last)
 
     def run(self, device: Device, out: Array, *operands: Array, **options: Any) -> None:
-        getattr(_pool, self.name)(*operands, **dict(self.pooling.options), out=out, **options)
+        problem = self.pooling.problem(arithmetic_type(*(array.dtype for array in operands)))
+        accumulate = [options.get("accumulate", False)] if self.accumulates else []
+        getattr(device.kernels, self.name)(problem, *operands, out, *accumulate)
 
 
 class MaxPool(Pool):
     name = "max_pool"
 
-    def result(self, *operands: Spec) -> Spec:
-        (x,) = operands
-        return super().result(x).dense(dtype=x.dtype, channels_last=x.is_channels_last)
-
     def gradient(self, index: int, gy: Term, y: Term, *operands: Term) -> Term:
-        return MaxPoolBackward(self.pooling)(gy, *operands)
+        (x,) = operands
+        return MaxPoolBackward(self.pooling)(gy, Cast(FLOAT64)(x) if is_integer(x.dtype) else x)
 
 
 class MaxPoolBackward(Pool):
     """(gy, x)"""
 
     name = "max_pool_backward"
+    roles = "yxx"
     accumulates = True
 
     def gradient(self, index: int, gy: Term, y: Term, *operands: Term) -> Term:
@@ -84,6 +92,7 @@ class MaxPoolSelect(Pool):
     """(values, x): the values where x has its maxima."""
 
     name = "max_pool_select"
+    roles = "xxy"
 
     def gradient(self, index: int, gy: Term, y: Term, *operands: Term) -> Term:
         return MaxPoolBackward(self.pooling)(gy, operands[1]) if index == 0 else None
@@ -98,10 +107,8 @@ class AvgPool(Pool):
 
 class AvgPoolBackward(Pool):
     name = "avg_pool_backward"
+    roles = "yx"
     accumulates = True
-
-    def run(self, device: Device, out: Array, *operands: Array, **options: Any) -> None:
-        super().run(device, out, *operands, self.pooling.x_shape, **options)
 
     def gradient(self, index: int, gy: Term, y: Term, *operands: Term) -> Term:
         return AvgPool(self.pooling)(gy)

@@ -9,12 +9,21 @@ import numpy as np
 
 from ..._arguments import show
 from ..._devices import Device
-from ..._dtypes import FLOAT64, DType, arithmetic_code, arithmetic_type, is_complex, is_integer
+from ..._dtypes import (
+    FLOAT64,
+    DType,
+    arithmetic_code,
+    arithmetic_type,
+    is_complex,
+    is_float,
+    is_integer,
+)
 from ..._errors import ShapeError
 from ..._types import Array, Shape
 from .._specs import Spec, all_channels_last
 from .base import Op, Term, View, check_one_device, suits_kernels
 from .pointwise import copy, divide
+from .pooling import AvgPool, Pooling
 
 
 @dataclass(frozen=True)
@@ -191,6 +200,10 @@ class Sum(Op):
         if self.name == "sum":
             self._sum(device, x, out)
             return
+        if _is_small_global_pool(x, self.axes):
+            pooling = Pooling.of(x.shape, x.shape[2:], None, 0, 1, False)
+            AvgPool(pooling).run(device, out.reshape(pooling.y_shape), x)
+            return
         total = out if out.itemsize > 2 else device.empty(out.shape, FLOAT64)
         self._sum(device, x, total)
         count = prod(x.shape[axis] for axis in self.axes)
@@ -214,6 +227,11 @@ class Sum(Op):
     def kept_shape(self, shape: Shape) -> Shape:
         """The result's shape, had the axes been kept with length 1."""
         return tuple(1 if axis in self.axes else n for axis, n in enumerate(shape))
+
+
+def _is_small_global_pool(x: Array, axes: Shape) -> bool:
+    is_image = 3 <= x.ndim <= 5 and axes == tuple(range(2, x.ndim)) and is_float(x.dtype)
+    return is_image and 0 < prod(x.shape[2:]) <= 1024
 
 
 def _widest(dtype: DType) -> DType:
