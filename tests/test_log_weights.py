@@ -140,6 +140,7 @@ def test_copies_and_pickles():
 
 
 def test_the_digits_example_learns():
+    pytest.importorskip("sklearn")
     script = Path(__file__).parents[1] / "examples" / "quantized_digits.py"
     lines = run_python(script, "--seeds", "1", "--epochs", "5").splitlines()
     assert min(float(cell.rstrip("%")) for cell in lines[2].split()[1:]) > 93

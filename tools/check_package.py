@@ -17,7 +17,7 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 MAX_INSTALLED_BYTES = 30 * 10**6
 SHIPPED = ("py.typed", "_cpu.pyi", "cython_api.pxd")
 QUICK_TESTS = ("layers", "operands", "errors", "repeated_calls", "runtime", "cython_api")
-# These need packages that have dropped the oldest NumPy.
+# These need packages that the new environment lacks.
 LEFT_OUT = ("dask", "docs", "examples", "benchmarks")
 
 
