@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pyconvops as co
 
 DTYPES = [*FLOATS, *map(np.dtype, ("f4", "f4", "i2", "c8"))]
+BACKWARD_WEIGHT = co.conv_backward_weight, co.deconv_backward_weight
 
 
 def refuse_to_compute(*_, **__):
@@ -146,6 +147,8 @@ def test_calls_that_differ_are_not_confused():
         ]
 
     assert_allclose(computed(da.stack(calls(x))), calls(computed(x)), atol=1e-12)
+    weights = [f(x[..., ::-1] ** 2, x, w.shape, padding=1) for f in BACKWARD_WEIGHT]
+    assert_array_equal(computed(da.stack(weights)), list(map(computed, weights)))
     assert [y.name for y in calls(x)] == [y.name for y in calls(x)]
 
 

@@ -49,7 +49,7 @@ def backward_weight(plan: ConvPlan, gy: Array, x: Array, dtype: DType) -> Array:
     places = [[(i, i + 1) for i in range(len(axis))] for axis in grid]
     shares = from_blocks(
         "conv-weight-gradient",
-        (plan.geometry, plan.problem, grid),
+        (plan.geometry, plan.problem, transposed, grid),
         [inputs, outputs] if transposed else [outputs, inputs],
         [*places, *([span] for span in whole(plan.w_shape))],
         wide,
