@@ -101,7 +101,8 @@ class Fingerprint {
 inline PyObject* fingerprint(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
   Fingerprint key;
   if (count != 1 || !key.add(args[0])) Py_RETURN_NONE;
-  return PyBytes_FromStringAndSize(key.view().data(), std::ssize(key.view()));
+  const std::string_view bytes = key.view();
+  return PyBytes_FromStringAndSize(bytes.data(), static_cast<Py_ssize_t>(bytes.size()));
 }
 
 // empty(shape, dtype, channels_last=False): like numpy.empty, but for a result.
