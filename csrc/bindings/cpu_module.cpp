@@ -54,15 +54,18 @@ py::dict cython_functions() {
 
 void bind_cost_model(py::module_& m) {
   m.def("force_conv_algorithm", cpu::force_conv_algorithm);
-  m.def("conv_candidates",
-        [](const ConvProblem& problem, int pass, const Array& x, const Array& w, const Array& y) {
-          py::list candidates;
-          for (const auto& [algorithm, cycles] :
-               cpu::conv_candidates(problem, static_cast<cpu::Pass>(pass), x, w, y)) {
-            candidates.append(py::make_tuple(algorithm, cycles));
-          }
-          return candidates;
-        });
+  m.def(
+      "conv_candidates",
+      [](const ConvProblem& problem, int pass, const Array& x, const Array& w, const Array& y,
+         bool prepared) {
+        py::list candidates;
+        for (const auto& [algorithm, cycles] :
+             cpu::conv_candidates(problem, static_cast<cpu::Pass>(pass), x, w, y, prepared)) {
+          candidates.append(py::make_tuple(algorithm, cycles));
+        }
+        return candidates;
+      },
+      py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("prepared") = false);
 }
 
 }  // namespace

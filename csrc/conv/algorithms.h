@@ -7,6 +7,8 @@
 namespace convops::cpu {
 
 // Matrix products with vectors along the target's channels, and packed weights.
+// Up to this many rows, it reads the weights of a linear layer's input gradient where they lie.
+constexpr Index kFewRows = 64;
 void gemm_channels(const Layer& layer, double cycles);
 void gemm_channels_gradient(const Layer& layer, double cycles);
 

@@ -90,8 +90,10 @@ Blocking share_out(const Layer& layer, Blocking blocking, const Grain& grain, do
   });
 }
 
-Tasks::Tasks(const Layer& layer, const Blocking& blocking, Index pieces)
+Tasks::Tasks(const Layer& layer, const Blocking& blocking, Index pieces, bool by_channels)
     : layer_(layer),
+      by_channels_(by_channels),
+      pieces_(pieces),
       groups_(blocking.groups),
       sources_(layer.pass == Pass::backward_weight ? blocking.sources : layer.source_channels),
       targets_(blocking.targets),
@@ -106,10 +108,11 @@ Task Tasks::operator[](Index index) const {
     index /= parts;
     return range;
   };
+  const Index piece = by_channels_ ? take(pieces_, 1, pieces_).begin : 0;
   const Range sources = take(source_parts_, sources_, layer_.source_channels);
   const Range targets = take(target_parts_, targets_, layer_.target_channels);
   const Range groups = take(group_parts_, groups_, layer_.groups);
-  return {index, groups, sources, targets};
+  return {by_channels_ ? piece : index, groups, sources, targets};
 }
 
 }  // namespace convops::cpu

@@ -49,14 +49,21 @@ struct Task {
 // A forward task has all the source channels, and takes `blocking.sources` of them at a time.
 class Tasks {
  public:
-  Tasks(const Layer& layer, const Blocking& blocking, Index pieces);
+  // Neighbouring tasks run on one thread. They have the same piece, or `by_channels` the same
+  // channels.
+  Tasks(const Layer& layer, const Blocking& blocking, Index pieces, bool by_channels = false);
 
   Index count() const { return count_; }
   Task operator[](Index index) const;
+  // Those of a weight gradient's task.
+  Range boxes(const Task& task, const Sweep& sweep) const {
+    return part_of(task.piece, pieces_, sweep.boxes);
+  }
 
  private:
   const Layer& layer_;
-  const Index groups_, sources_, targets_;
+  const bool by_channels_;
+  const Index pieces_, groups_, sources_, targets_;
   const Index group_parts_, source_parts_, target_parts_, count_;
 };
 

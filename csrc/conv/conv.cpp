@@ -120,9 +120,12 @@ void conv_backward_weight(const ConvProblem& problem, const Array& gy, const Arr
 }
 
 std::vector<Candidate> conv_candidates(const ConvProblem& problem, Pass pass, const Array& x,
-                                       const Array& w, const Array& y) {
+                                       const Array& w, const Array& y, bool prepared) {
   if (x.size() == 0 || w.size() == 0 || y.size() == 0) return {};
-  return list_algorithms(make_layer(problem, pass, x, w, y));
+  PreparedWeights empty;
+  Layer layer = make_layer(problem, pass, x, w, y);
+  layer.prepared = prepared ? &empty : nullptr;
+  return list_algorithms(layer);
 }
 
 }  // namespace convops::cpu

@@ -46,7 +46,7 @@ struct Candidate {
 // The algorithms that apply, cheapest first. x, w and y are the convolution's operands or their
 // gradients; only their shapes and strides are read.
 std::vector<Candidate> conv_candidates(const ConvProblem& problem, Pass pass, const Array& x,
-                                       const Array& w, const Array& y);
+                                       const Array& w, const Array& y, bool prepared = false);
 
 // Makes this thread's calls use `algorithm` wherever it applies. "" leaves the choice to the model.
 void force_conv_algorithm(const std::string& algorithm);

@@ -6,12 +6,13 @@
 #include <stdexcept>
 
 #include "conv/algorithms.h"
+#include "conv/borders.h"
 #include "conv/fft.h"
 #include "conv/planar.h"
 #include "conv/staging.h"
 #include "conv/winograd.h"
 #include "conv/winograd_transform.h"
-#include "kernels/product.h"
+
 #include "kernels/stencil.h"
 
 namespace convops::cpu {
@@ -19,12 +20,20 @@ namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-// Costs are counted in slots: the time of one vector multiply-add. These are for one vector.
-constexpr double kCopy = 3, kTranspose = 7, kStore = 2.5;
-constexpr double kFromL3 = 4, kFromMemory = 12;
-constexpr double kTransformPass = 3.2;
+// Costs are counted in slots: the time of one vector multiply-add at peak. The constants are a fit
+// to the times of every algorithm on a few hundred random layers, with AVX2 and AVX-512 on two
+// threads, so they include the usual share of cache misses.
 
-// The sizes that the estimates share.
+// For each vector:
+constexpr double kMultiply = 1.15, kUnalignedLoad = 2, kStore = 4.4;
+constexpr double kCopy = 10, kTranspose = 4;
+constexpr double kReadWeights = 9, kPackWeights = 8.5, kWriteWeights = 20;
+constexpr double kReduce = 22;  // to a number
+// For each of what they name:
+constexpr double kElement = 1.9, kLine = 1.5, kTile = 20, kSegment = 5.5, kColumn = 5;
+constexpr double kGroup = 480, kLayer = 2000, kPacker = 4000, kPiece = 12e3;
+
+// The sizes that the estimates share, and the costs of the steps that algorithms are made of.
 struct Work {
   explicit Work(const Layer& layer)
       : layer(layer),
@@ -42,44 +51,61 @@ struct Work {
         gradient(layer.pass == Pass::backward_weight) {}
 
   double vectors(double count) const { return std::ceil(count / lanes); }
+  double panel_for(double channels) const { return registers.panel_for(channels) / lanes; }
   // Two narrower vectors take the time of one of 64 bytes.
   double cycles(double slots) const {
     return slots * (lanes * item_size(layer.arithmetic) == 64 ? 1 : 0.5);
   }
 
-  // Moving an operand to or from a tile in planes, or in pixels.
-  double as_planes(const Tensor& tensor, double pixels, double channels) const {
-    if (tensor.interleaved) return pixels * vectors(channels) * (kCopy + kTranspose);
-    const double row = size[layer.inner()], step = std::abs(tensor.strides[layer.inner()]);
-    const bool gathers = step > 1 || layer.axes[layer.inner()].stride > 2;
-    return pixels / row * channels * (vectors(row) * (gathers ? lanes : kCopy) + 4);
+  // Moving an operand to or from a tile that is in planes, or in pixels.
+  double source_tiles(bool planes) const {
+    const Index stride = layer.transposed() ? 1 : layer.axes[layer.inner()].stride;
+    return move(layer.source, planes, window, groups * sources, stride, 4);
   }
-  double as_pixels(const Tensor& tensor, double pixels, double channels) const {
-    if (tensor.interleaved) return pixels * vectors(channels) * kCopy;
-    return as_planes(tensor, pixels, channels) + pixels * vectors(channels) * kTranspose;
+  double target_tiles(bool planes) const {
+    const Index stride = phase_count(layer, layer.inner());
+    return move(layer.target, planes, steps * phases, groups * targets, planes ? stride : 1, 2);
   }
-  double source_planes() const { return as_planes(layer.source, window, groups * sources); }
-  double source_pixels() const { return as_pixels(layer.source, window, groups * sources); }
-  double target_planes() const { return as_planes(layer.target, steps * phases, groups * targets); }
-  double target_pixels() const { return as_pixels(layer.target, steps * phases, groups * targets); }
+  double move(const Tensor& tensor, bool planes, double pixels, double channels, Index stride,
+              double longest_shuffle) const {
+    const double transposing =
+        planes == tensor.interleaved ? pixels * vectors(channels) * kTranspose : 0;
+    if (tensor.interleaved) return pixels * vectors(channels) * kCopy + transposing;
+    const double row = size[layer.inner()];
+    const double step = std::max(std::abs(1.0 * tensor.strides[layer.inner()] * stride), 1.0);
+    const double vector = step > longest_shuffle ? kElement * lanes : kCopy * (1 + step) / 2;
+    return pixels / row * channels * (vectors(row) * vector + kLine) + transposing;
+  }
 
   // An outer product of `rows` by `width` vectors, in panels of `panel`, whose sums are stored
-  // after every `run` of its `depth` steps. A vector of B costs `load` slots.
+  // after every `run` of its `depth` steps. A vector of B costs `load`.
   double outer(double rows, double width, double panel, double depth, double run,
-               double load) const {
+               double load = 1) const {
     const double height = rows / std::ceil(rows / registers.tile_rows[static_cast<int>(panel)]);
     const double latency = 4 / cycles(1);
-    const double step = std::max({height * panel, 1.1 * (height + panel * load), latency});
-    return rows / height * width / panel *
-           (depth * step + depth / run * (kStore * height * panel + 20 * latency / 4));
+    const double step = std::max({height * panel, height + panel * load, latency});
+    const double tile = depth * step + depth / run * (kStore * height * panel + kTile / cycles(1));
+    return kMultiply * rows / height * width / panel * tile;
   }
-  double channel_panel(double channels) const { return registers.panel_for(channels) / lanes; }
 
   // Dot products of `rows` by `columns`, reduced after every `run` of their `depth` vectors.
   double inner(double rows, double columns, double depth, double run, double load) const {
     const double height = rows / std::ceil(rows / (registers.panel / lanes + 1));
-    const double step = std::max(4.2 * height, 1.1 * (height + 4 * load));
-    return rows / height * std::ceil(columns / 4) * depth * (step + (14 * height + 30) / run);
+    const double step = std::max(4 * 1.09 * height, height + 4 * load);
+    return rows / height * std::ceil(columns / 4) * depth *
+           (step + (kReduce * height + kTile) / run);
+  }
+
+  // A column of taps sliding along `axis`, for one vector of outputs and one tap.
+  double sliding(int axis, double load) const {
+    const TapSpacing spacing = tap_spacing(layer, axis);
+    const double run = ceil_div(layer.axes[axis].taps, std::abs(spacing.index));
+    const bool slides = spacing.offset == 1 || size[axis] >= 4 * spacing.offset;
+    const double height = slides ? run / std::ceil(run / kMaxColumnHeight) : 1;
+    const double outputs = lesser(8, ceil_div(size[axis], slides ? spacing.offset : 1));
+    const double loads = (outputs + height - 1) * load + height * (gradient ? 4 : 1);
+    return (kMultiply * std::max({outputs * height, loads, 4 * height}) + kColumn) /
+           (outputs * height);
   }
 
   const Layer& layer;
@@ -90,161 +116,143 @@ struct Work {
   const bool gradient;
 };
 
-double gemm_channels_slots(const Work& w) {
+constexpr bool kPlanes = true, kPixels = false;
+
+double gemm_channels_estimate(const Work& w) {
   const Layer& layer = w.layer;
-  const double width = w.vectors(w.targets), packed = w.groups * w.sources * w.taps * width;
-  const double source = layer.source.interleaved ? w.source_pixels() : w.source_planes();
+  const double width = w.vectors(w.targets), panel = w.panel_for(w.targets);
+  const double depth = w.sources * w.taps, packed = w.groups * depth * width;
+  const double groups = w.groups * share_after_skipping(layer);
+  const double common =
+      w.source_tiles(!layer.source.interleaved) + kGroup * w.groups + kLayer + kPacker;
   if (w.gradient) {
     const double run = std::min(w.steps, 200.0);
     const double plain =
-        w.outer(w.sources * w.taps, width, w.channel_panel(w.targets), w.steps, run, 1);
+        groups * w.outer(depth, width, panel, w.steps, run) + packed * kWriteWeights;
     const double exchanged = w.taps > 1 ? kNever
-                                        : w.outer(w.targets, w.vectors(w.sources),
-                                                  w.channel_panel(w.sources), w.steps, run, 1);
-    return w.groups * std::min(plain, exchanged) + source + w.target_pixels() +
-           (w.taps > 1 ? packed * kTranspose : 0) + 3000;
+                                        : groups * w.outer(w.targets, w.vectors(w.sources),
+                                                           w.panel_for(w.sources), w.steps, run);
+    return std::min(plain, exchanged) + w.target_tiles(kPixels) + common;
   }
-  const double depth = w.sources * w.taps, segments = w.steps * w.taps * width / 12;
-  const bool in_place = layer.transposed() && w.taps == 1 && w.steps <= 8;
-  const double packing = layer.prepared != nullptr || in_place ? kFromL3 : kFromL3 + kTranspose;
-  return w.groups *
-             (w.outer(w.steps, width, w.channel_panel(w.targets), depth, depth / w.phases, 1) +
-              segments) +
-         packed * packing + source + (layer.target.interleaved ? 0 : w.target_pixels()) + 3000;
+  const double segments = kSegment * w.steps * w.taps * width / 24;
+  const bool packs =
+      layer.prepared == nullptr && !(layer.transposed() && w.taps == 1 && w.steps <= kFewRows);
+  return groups * (w.outer(w.steps, width, panel, depth, depth / w.phases) + segments) +
+         packed * (kReadWeights + (packs ? kPackWeights : 0)) +
+         (layer.target.interleaved ? 0 : w.target_tiles(kPixels)) + common;
 }
 
-double gemm_pixels_slots(const Work& w) {
+double gemm_pixels_estimate(const Work& w) {
   const Layer& layer = w.layer;
   if (w.gradient || layer.log_quantize) return kNever;
   Point extent = {};
   for (int a = 0; a < layer.rank; ++a) extent[a] = window_extent(layer, a, w.size[a]);
   const Flattening lines = flatten(layer, w.size, extent, w.registers.lanes);
-  Index widest = kMaxPanelVectors;
-  while (widest * w.lanes > w.registers.panel && w.registers.tile_rows[widest] < w.targets)
-    --widest;
-  const double panel = even_part(ceil_div(lines.span, w.registers.lanes), widest);
-  const double depth = w.sources * w.taps, load = w.taps > 1 ? 2 : 1;
-  const double segments = lines.vectors * w.taps * std::ceil(w.targets / 6) / panel * 3;
+  const double panel = pixel_panel(w.registers, layer.target_channels, lines.span) / w.lanes;
+  const double depth = w.sources * w.taps, load = w.taps > 1 ? kUnalignedLoad : 1;
+  const double segments = kSegment * w.taps * std::ceil(w.targets / 6) * lines.vectors / panel;
   const bool stores = lines.gapless && !layer.target.interleaved && w.phases == 1;
   return w.groups *
-             (1.03 * w.outer(w.targets, lines.vectors, panel, depth, depth / w.phases, load) +
+             (1.04 * w.outer(w.targets, lines.vectors, panel, depth, depth / w.phases, load) +
               segments) +
-         w.source_planes() + (stores ? 0 : w.target_planes()) + w.weights / w.lanes * kFromL3 +
-         2000;
+         w.source_tiles(kPlanes) + (stores ? 0 : w.target_tiles(kPlanes)) +
+         w.weights / w.lanes * kReadWeights + kLayer;
 }
 
-double dot_products_slots(const Work& w) {
+double dot_products_estimate(const Work& w) {
   const Layer& layer = w.layer;
   if (!w.gradient) {
-    if (w.taps > 1 || w.phases > 1 || layer.transposed()) return kNever;
-    const double depth = w.vectors(w.sources),
-                 reads = w.weights / w.lanes * std::ceil(w.steps / 80);
-    return w.groups * w.inner(w.steps, w.targets, depth, depth, 1.5) + w.source_pixels() +
-           w.target_pixels() + reads * kFromL3 + 2000;
+    if (w.taps > 1 || layer.transposed()) return kNever;
+    const double depth = w.vectors(w.sources), reads = std::ceil(w.steps / 80);
+    return w.groups * w.inner(w.steps, w.targets, depth, depth, 1.5) + w.source_tiles(kPixels) +
+           w.target_tiles(kPixels) + w.weights / w.lanes * reads * kReadWeights + kLayer;
   }
   if (layer.log_quantize) return kNever;
-  const Axis& axis = layer.axes[layer.inner()];
-  const double row = axis.taps == 1 && w.taps == 1 ? w.steps : axis.target;
-  const double depth = w.steps / row * (w.vectors(row) + 0.15);
-  return w.groups * w.inner(w.targets, w.sources * w.taps, depth, std::min(depth, 50.0),
-                            w.taps > 1 ? 2 : 1) +
-         w.source_planes() * std::ceil(w.targets / 80) + w.target_planes() + 2000;
+  const double row = w.taps == 1 ? w.steps : w.size[layer.inner()];
+  const double depth = w.steps / row * (w.vectors(row) + 0.4),
+               load = w.taps > 1 ? kUnalignedLoad : 1;
+  return w.groups * w.inner(w.targets, w.sources * w.taps, depth, std::min(depth, 50.0), load) +
+         w.source_tiles(kPlanes) * std::ceil(w.targets / 80) + w.target_tiles(kPlanes) + kLayer;
 }
 
-// A column of taps sliding along `axis`, for one vector of outputs and one tap.
-double sliding(const Work& w, int axis, double load) {
-  const TapSpacing spacing = tap_spacing(w.layer, axis);
-  const double run = ceil_div(w.layer.axes[axis].taps, std::abs(spacing.index));
-  const bool slides = spacing.offset == 1 || w.size[axis] >= 4 * spacing.offset;
-  const double height = slides ? run / std::ceil(run / kMaxColumnHeight) : 1;
-  const double outputs = std::min<double>(8, ceil_div(w.size[axis], slides ? spacing.offset : 1));
-  const double loads = (outputs + height - 1) * load + height * (w.gradient ? 4 : 1);
-  return (std::max({outputs * height, loads, 4 * height}) + 4) / (outputs * height);
-}
-
-double stencil_pixels_slots(const Work& w) {
+double stencil_pixels_estimate(const Work& w) {
   const Layer& layer = w.layer;
   if (layer.rank < 2 || layer.axes[layer.inner() - 1].taps == 1 || layer.log_quantize ||
       w.sources > 64 || w.targets > 64 || w.sources * w.taps > kMostTaps) {
     return kNever;
   }
   const double row = w.size[layer.inner()], vectors = w.steps / row * w.vectors(row);
+  const double products = w.weights * w.sliding(layer.inner() - 1, kUnalignedLoad);
+  const double reductions = w.gradient ? w.weights * std::max(1.0, w.steps / 3000) : 0;
   const bool in_place = !layer.target.interleaved && w.phases == 1;
-  const double reduction = w.gradient ? w.weights * 20 * std::max(1.0, w.steps / 3000) : 0;
-  return vectors * (w.weights * sliding(w, layer.inner() - 1, 2) + w.groups * w.targets * kStore) +
-         w.source_planes() + (in_place ? 0 : w.target_planes()) + reduction + 2000;
+  return vectors * (products + w.groups * w.targets * kStore) + 0.7 * kReduce * reductions +
+         w.source_tiles(kPlanes) + (in_place ? 0 : w.target_tiles(kPlanes)) + kLayer;
 }
 
-double stencil_channels_slots(const Work& w) {
+double stencil_channels_estimate(const Work& w) {
   const Layer& layer = w.layer;
   if (w.sources > 1 || w.targets > 1 || w.groups < 2 || layer.log_quantize) return kNever;
-  return w.steps * w.vectors(w.groups) *
-             (w.taps * sliding(w, layer.inner(), 1.3) + kStore * w.phases) +
-         (layer.source.interleaved ? 3 * w.window : w.source_pixels()) +
-         (layer.target.interleaved ? 0 : w.target_pixels()) + 2500;
+  const double step = w.taps * w.sliding(layer.inner(), 1.3) + kStore * w.phases;
+  return w.steps * w.vectors(w.groups) * step +
+         (layer.source.interleaved ? 3 * w.window : w.source_tiles(kPixels)) +
+         (layer.target.interleaved ? 0 : w.target_tiles(kPixels)) + kLayer + kGroup;
 }
 
 template <int Points>
-double winograd_slots(const Work& w) {
+double winograd_estimate(const Work& w) {
   const Layer& layer = w.layer;
-
-  if (layer.direct || layer.log_quantize || w.taps == 1 || w.sources * w.targets < 16) {
+  if (layer.direct || layer.log_quantize || w.sources * w.targets < 16 || !can_be_tiled(layer))
     return kNever;
-  }
-  for (int a = 0; layer.transposed() && a < layer.rank; ++a) {
-    // Every phase must have taps, and every tap a phase.
-    const Axis& axis = layer.axes[a];
-    if (axis.stride > lesser(axis.taps, axis.target) ||
-        (axis.stride > 1 && -tap_spacing(layer, a).index != axis.stride)) {
-      return kNever;
-    }
-  }
   const WinogradShape shape(layer, Points);
-  const double tiles = shape.tiles / shape.pieces;
   if (shape.widest != Points || shape.transformed_axes > kMaxTransformedAxes ||
       shape.pieces > 256) {
     return kNever;
   }
-  // Half of what float32 is allowed, for the longest chain of additions that the sums have.
-  const double chain = w.gradient ? 128 : std::min(w.sources, 256.0);
+  // Half of the error that float32 is allowed, after the longest chain of additions in the sums.
+  const double chain = w.gradient ? 128 : std::min(w.sources, 128.0);
   if (layer.arithmetic == DType::f32 &&
       shape.error_gain * 1.5e-8 * std::sqrt(chain + 20) > 2.5e-5) {
     return kNever;
   }
 
-  const double width = w.vectors(w.targets), panel = w.channel_panel(w.targets);
-  const double source_width = w.vectors(w.groups * w.sources),
-               target_width = w.vectors(w.groups * w.targets);
-  const double transform = shape.products * kTransformPass * shape.transformed_axes;
+  // For a vector at each point: transforming data or weights, and coming back to what has left L2.
+  constexpr double kPerAxis = 0.7 + 0.83 * Points, kWeightPoint = 4.1, kRevisit = 2.7;
+  const double transform = 0.5 + shape.transformed_axes * kPerAxis;
+  const double width = w.vectors(w.targets), panel = w.panel_for(w.targets);
   const double packed = w.groups * w.sources * width, points = packed * shape.points;
-  const double weight_transform =
-      packed * w.taps * kTranspose + points * (kFromL3 + 1.2 * kTransformPass);
-  const double source = w.source_pixels() + source_width * transform;
-  const double target = w.target_pixels() + target_width * (0.8 * transform + shape.outputs);
-  const double room = (10 << 20) / item_size(layer.arithmetic), fixed = 10e3 + 4e3 * shape.pieces;
-  const double per_point = shape.products / shape.points;
+  const double weights =
+      points * kWeightPoint +
+      packed * w.taps * (w.gradient ? kWriteWeights : kReadWeights + kPackWeights);
+  const double source =
+      w.source_tiles(kPixels) + w.vectors(w.groups * w.sources) * shape.source_points * transform;
+  const double target =
+      w.target_tiles(kPixels) + w.vectors(w.groups * w.targets) * shape.target_points * transform;
+  const double fixed = kPiece + (kPiece + kGroup * w.groups) * shape.pieces + kTile * shape.tiles;
+  const double products = 1.13 * w.groups * shape.products;
+  const double room = (9 << 20) / item_size(layer.arithmetic);
 
   if (w.gradient) {
     const WinogradGradientPlan plan(layer, shape, w.registers);
     if (plan.scratch > room) return kNever;
-    const double run = tiles / plan.boxes;
-    return w.groups * shape.points * w.outer(w.sources, width, panel, per_point, run, 1) +
-           points * (plan.boxes - 1) * 2 + source * std::ceil(w.targets / plan.blocking.targets) +
-           target * std::ceil(w.sources / plan.blocking.sources) + weight_transform + fixed;
+    return products * w.outer(w.sources, width, panel, 1, shape.main_tiles / plan.boxes) +
+           points * (plan.boxes - 1) * kRevisit +
+           source * std::ceil(w.targets / plan.blocking.targets) +
+           target * std::ceil(w.sources / plan.blocking.sources) + weights + fixed;
   }
   const WinogradPlan plan(layer, shape, w.registers);
   if (plan.scratch > room) return kNever;
-  const double products =
-      w.groups * shape.points * plan.boxes *
-      w.outer(per_point / plan.boxes, width, panel, w.sources, plan.packed.depth, 1);
-  const bool spills = points * w.lanes > 3 * w.registers.block;
-  double weights = weight_transform * plan.boxes;
-  if (plan.shares_weights) {
-    weights = (layer.prepared != nullptr ? points * kFromMemory / 2 : weight_transform) +
-              (spills ? points * plan.boxes * kFromL3 / 2 : 0);
-  }
-  return products + source + target + weights + fixed;
+  const double rows = shape.main_tiles / plan.boxes, blocks = points * w.lanes / w.registers.block;
+  // Threads repeat the transform of weights that they cannot divide, and boxes of those not kept.
+  const bool kept = plan.packed.panel_size(layer) <= room_for_weights(layer, plan.scratch, 4);
+  const double repeats = kept ? 1 + 1.3 * panel / width / w.groups : plan.boxes;
+  const double revisits = blocks > 3 ? plan.boxes * std::clamp(blocks / 32, 1.0, 3.0) : 0;
+  return products / rows * w.outer(rows, width, panel, w.sources, plan.packed.depth) +
+         (plan.packed.is_prepared(layer) ? points * kReadWeights / 2 : weights * repeats) +
+         points * revisits * kRevisit + source + target + fixed;
 }
+
+// The plan's own estimate, on the scale of the others.
+double fft_estimate(const Work& w) { return 1.2 * fft_slots(w.layer) + 3 * w.weights; }
 
 template <int Points>
 void run_winograd(const Layer& layer, double cycles) {
@@ -268,18 +276,18 @@ struct Algorithm {
 constexpr double kWinogradFloor = 40e3;
 
 constexpr Algorithm kAlgorithms[] = {
-    {"gemm_channels", gemm_channels_slots, run_pass<gemm_channels, gemm_channels_gradient>},
-    {"gemm_pixels", gemm_pixels_slots, gemm_pixels},
-    {"dot_products", dot_products_slots, run_pass<dot_products, dot_products_gradient>, 0, true},
-    {"stencil_pixels", stencil_pixels_slots, stencil_pixels},
-    {"stencil_channels", stencil_channels_slots, stencil_channels},
-    {"winograd_4", winograd_slots<4>, run_winograd<4>, kWinogradFloor},
-    {"winograd_5", winograd_slots<5>, run_winograd<5>, kWinogradFloor},
-    {"winograd_6", winograd_slots<6>, run_winograd<6>, kWinogradFloor},
-    {"winograd_7", winograd_slots<7>, run_winograd<7>, kWinogradFloor},
-    {"winograd_8", winograd_slots<8>, run_winograd<8>, kWinogradFloor},
-    {"winograd_9", winograd_slots<9>, run_winograd<9>, kWinogradFloor},
-    {"fft", [](const Work& w) { return fft_slots(w.layer); }, fft, 50e3, false, kMostFftTaps},
+    {"gemm_channels", gemm_channels_estimate, run_pass<gemm_channels, gemm_channels_gradient>},
+    {"gemm_pixels", gemm_pixels_estimate, gemm_pixels},
+    {"dot_products", dot_products_estimate, run_pass<dot_products, dot_products_gradient>, 0, true},
+    {"stencil_pixels", stencil_pixels_estimate, stencil_pixels},
+    {"stencil_channels", stencil_channels_estimate, stencil_channels},
+    {"winograd_4", winograd_estimate<4>, run_winograd<4>, kWinogradFloor},
+    {"winograd_5", winograd_estimate<5>, run_winograd<5>, kWinogradFloor},
+    {"winograd_6", winograd_estimate<6>, run_winograd<6>, kWinogradFloor},
+    {"winograd_7", winograd_estimate<7>, run_winograd<7>, kWinogradFloor},
+    {"winograd_8", winograd_estimate<8>, run_winograd<8>, kWinogradFloor},
+    {"winograd_9", winograd_estimate<9>, run_winograd<9>, kWinogradFloor},
+    {"fft", fft_estimate, fft, 50e3, false, kMostFftTaps},
 };
 
 thread_local const Algorithm* forced = nullptr;

@@ -40,7 +40,7 @@ class Worker {
         source_(sweep, Operand<T>::source, Operand<T>::pixels, blocking.sources, kernels_.lanes),
         tile_(rows_ * pitch_ + kSlack),
         converted_(converts_ ? kConvertedRows * source_.pitch() : 0),
-        writer_(sweep, TileLayout::dense(sweep)),
+        writer_(sweep, TileLayout::interlaced(sweep)),
         source_rows_(multiples(rows_, source_.pitch())),
         filter_rows_(multiples(blocking.targets, layer_.filter.target_stride)),
         converted_rows_(multiples(kConvertedRows, source_.pitch())) {}

@@ -5,6 +5,7 @@
 #include "conv/algorithms.h"
 #include "conv/operand.h"
 #include "conv/planar.h"
+#include "conv/prefetcher.h"
 #include "conv/weight_sums.h"
 #include "core/isa.h"
 #include "core/threads.h"
@@ -35,19 +36,20 @@ Blocking choose_blocking(const Layer& layer, Index& unit) {
 template <class T>
 class Worker {
  public:
-  Worker(const Sweep& sweep, const Blocking& blocking, Index parts, const WeightSums<T>& totals)
+  Worker(const Sweep& sweep, const Blocking& blocking, const WeightSums<T>& totals)
       : layer_(sweep.layer),
         sweep_(sweep),
         totals_(totals),
         kernels_(kernels<ProductKernels<T>>()),
-        parts_(parts),
+
         taps_(layer_.taps()),
         source_(sweep, Operand<T>::source, Operand<T>::planes, blocking.groups * blocking.sources,
                 kernels_.lanes),
         target_(sweep, Operand<T>::target, Operand<T>::planes, blocking.groups * blocking.targets,
                 kernels_.lanes),
         target_rows_(multiples(blocking.targets, target_.pitch())),
-        source_rows_(blocking.sources * taps_) {
+        source_rows_(blocking.sources * taps_),
+        prefetcher_(sweep) {
     for (Index c = 0; c < blocking.sources; ++c) {
       for (const Sweep::Tap& tap : sweep.taps) {
         source_rows_[c * taps_ + tap.index] = c * source_.pitch() + tap.pixel;
@@ -55,9 +57,11 @@ class Worker {
     }
   }
 
-  void run(const Task& task) {
+  void run(const Tasks& tasks, Index index) {
+    const Task task = tasks[index];
+    const Range boxes = tasks.boxes(task, sweep_);
     const Index sources = layer_.source_channels, targets = layer_.target_channels;
-    const Range boxes = part_of(task.piece, parts_, sweep_.boxes);
+
     T* sums = totals_.part(task.piece) +
               totals_.offset(task.groups.begin, task.sources.begin, task.targets.begin);
     for (Index i = boxes.begin; i < boxes.end(); ++i) {
@@ -65,8 +69,9 @@ class Worker {
       const Box box = sweep_.box(i);
       const Tile<T> x = source_.fetch(box, span_of(task.groups, task.sources, sources));
       const Tile<T> gy = target_.fetch(box, span_of(task.groups, task.targets, targets));
+      prefetcher_.aim_past(tasks, index, i);
       segments_.clear();
-      for_each_line(sweep_, box, [&](Index source, Index target, Index length) {
+      for_each_line(sweep_, box, box, [&](Index source, Index target, Index length) {
         segments_.push_back({target, source, length});
       });
       kernels_.inner({gy.data,
@@ -81,7 +86,8 @@ class Worker {
                       sources * taps_,
                       i > boxes.begin,
                       {task.groups.count, targets * gy.channel_pitch, sources * x.channel_pitch,
-                       targets * sources * taps_}});
+                       targets * sources * taps_},
+                      prefetcher_.lookahead()});
     }
   }
 
@@ -90,9 +96,10 @@ class Worker {
   const Sweep& sweep_;
   const WeightSums<T>& totals_;
   const ProductKernels<T>& kernels_;
-  const Index parts_, taps_;
+  const Index taps_;
   Operand<T> source_, target_;
   std::vector<Index> target_rows_, source_rows_;
+  Prefetcher prefetcher_;
   std::vector<Segment> segments_;
 };
 
@@ -110,8 +117,8 @@ void dot_products_gradient(const Layer& layer, double cycles) {
   with_arithmetic(layer.arithmetic, [&]<class T>(T) {
     const WeightSums<T> totals(layer, parts);
     parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
-      Worker<T> worker(sweep, blocking, parts, totals);
-      for (Index i = 0; queue.next(i);) worker.run(tasks[i]);
+      Worker<T> worker(sweep, blocking, totals);
+      for (Index i = 0; queue.next(i);) worker.run(tasks, i);
     });
     totals.add_up();
   });

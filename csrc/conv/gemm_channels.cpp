@@ -1,10 +1,12 @@
 // Rows are the steps of a box, broadcast from its window. Columns are target channels.
 #include <algorithm>
-#include <optional>
 
 #include "conv/algorithms.h"
 #include "conv/blocking.h"
+#include "conv/borders.h"
 #include "conv/operand.h"
+#include "conv/packed_weights.h"
+#include "conv/prefetcher.h"
 #include "conv/weights.h"
 #include "conv/writer.h"
 #include "core/isa.h"
@@ -16,6 +18,7 @@ namespace {
 struct Plan {
   Blocking blocking;
   PackedLayout packed;
+  Keep keep;
   Index panels_at_once;  // whose weights stay in L2 while the rows pass
   bool stores_directly, weights_in_place;
 };
@@ -29,12 +32,13 @@ Plan make_plan(const Layer& layer, double cycles) {
 
   Plan plan{};
   plan.stores_directly = layer.target.channel_stride == 1 && Writer<T>::kernels_can_finish(layer);
-  // A few rows cannot repay packing. Their sums are short, so that the weights are read in order.
-  const bool few_rows = layer.transposed() && taps == 1 && layer.groups == 1 && steps <= 8;
+  // A few rows cannot repay packing.
+  const bool few_rows = layer.transposed() && taps == 1 && layer.groups == 1 && steps <= kFewRows;
   plan.weights_in_place = few_rows && layer.filter.target_stride == 1 && !layer.log_quantize &&
-                          layer.filter.source_stride == targets && targets >= registers.lanes;
+                          layer.filter.source_stride == targets && targets >= registers.lanes &&
+                          layer.prepared == nullptr;
   const Index deepest = registers.block * lesser(phases, 2) / (taps * width);
-  const Index depth = even_part(sources, few_rows ? 16 : std::clamp<Index>(deepest, 1, 512));
+  const Index depth = even_part(sources, std::clamp<Index>(deepest, 1, 512));
   plan.packed = {taps, depth, width};
 
   Blocking& blocking = plan.blocking;
@@ -57,8 +61,14 @@ Plan make_plan(const Layer& layer, double cycles) {
   blocking.targets =
       width *
       even_part(panels, keeps_sums ? greater(1, registers.block / (pixels * width)) : panels);
-  blocking = share_out(layer, blocking,
-                       {.targets = width, .steps = heavy ? 400.0 : 48.0, .box = limits}, cycles);
+  const Teams teams =
+      form_teams(layer, plan.packed, blocking,
+                 {12.0 / steps, (layer.source.interleaved ? 4.0 : 10.0) / (targets * taps)},
+                 8.0 * registers.block, cycles);
+  blocking.targets = teams.targets;
+  plan.keep = teams.keep;
+  const double rows = teams.cuts_boxes ? 12 : 400;
+  blocking = share_out(layer, blocking, {.targets = width, .steps = rows, .box = limits}, cycles);
   plan.panels_at_once =
       lesser(blocking.targets / width, greater(1, registers.block / (taps * depth * width)));
   return plan;
@@ -73,26 +83,32 @@ std::vector<Index> tap_order(const Sweep& sweep) {
 template <class T>
 class Worker {
  public:
-  Worker(const Sweep& sweep, const Plan& plan, const T* shared)
+  Worker(const Sweep& sweep, const Borders& borders, const Plan& plan, const T* prepared)
       : layer_(sweep.layer),
         sweep_(sweep),
         plan_(plan),
         kernels_(kernels<ProductKernels<T>>()),
-        shared_(shared),
-        layout_(TileLayout::dense(sweep)),
+
+        layout_(TileLayout::interlaced(sweep)),
         tile_pitch_(spread_pitch<T>(plan.blocking.groups * plan.blocking.targets, kernels_.lanes)),
-        block_size_(plan.packed.points * plan.packed.depth * plan.packed.width),
+
         window_(sweep, Operand<T>::source,
                 layer_.source.interleaved ? Operand<T>::pixels : Operand<T>::planes,
                 plan.blocking.groups * plan.blocking.sources, kernels_.lanes),
         tile_(plan.stores_directly ? 0 : layout_.pixels * tile_pitch_ + kSlack),
-        blocks_(shared != nullptr ? 0 : plan.blocking.groups * plan.panels_at_once * block_size_),
-        writer_(sweep, layout_) {
-    if (shared == nullptr) packer_.emplace(layer_, tap_order(sweep));
-  }
+        weights_(layer_, plan.packed, plan.blocking, plan.keep,
+                 plan.blocking.groups * plan.panels_at_once, prepared, tap_order(sweep)),
+        writer_(sweep, layout_),
+        prefetcher_(sweep),
+        borders_(borders),
+        sum_strides_(plan.stores_directly ? Writer<T>::step_strides(sweep)
+                                          : scaled(layout_.pitch, tile_pitch_)) {}
 
-  void run(const Task& task) {
+  void run(const Tasks& tasks, Index index) {
+    const Task task = tasks[index];
+    prefetcher_.aim_past(tasks, index);
     const Box box = sweep_.box(task.piece);
+    weights_.start(task);
     for_each_part(task.sources, plan_.blocking.sources, [&](Range sources) {
       const Range channels = span_of(task.groups, sources, layer_.source_channels);
       const Tile<T> window = window_.fetch(box, channels, layer_.source.interleaved);
@@ -110,30 +126,20 @@ class Worker {
  private:
   struct Weights {
     const T* data;
-    Index step, panel_stride, group_stride;
+    Index step, stride;
   };
 
   Weights find_weights(Range groups, Range sources, Range targets) {
-    const PackedLayout& packed = plan_.packed;
-    const Index width = packed.width, row = layer_.target_channels;
-    if (shared_ != nullptr) {
-      return {shared_ + packed.offset(layer_, groups.begin, sources.begin, targets.begin), width,
-              packed.panel_size(layer_), packed.group_size(layer_)};
-    }
+    const Index width = plan_.packed.width, row = layer_.target_channels;
     // A ragged last vector reaches into the next row, so there must be one.
     if (plan_.weights_in_place &&
         (targets.count % kernels_.lanes == 0 || sources.end() < layer_.source_channels)) {
       const T* filter = static_cast<const T*>(layer_.filter.data);
-      return {filter + sources.begin * row + targets.begin, row, width, 0};
+      return {filter + sources.begin * row + targets.begin, row, width};
     }
-    T* block = blocks_.data();
-    for (Index group = groups.begin; group < groups.end(); ++group) {
-      for_each_part(targets, width, [&](Range panel) {
-        packer_->pack(group, sources, panel, block, width);
-        block += block_size_;
-      });
-    }
-    return {blocks_.data(), width, block_size_, block_size_};
+    const auto [data, stride] = weights_.find(groups, sources, targets);
+
+    return {data, width, stride};
   }
 
   void multiply(const Task& task, const Box& box, const Tile<T>& window, Range sources,
@@ -141,50 +147,66 @@ class Worker {
     const Weights weights = find_weights(task.groups, sources, targets);
     panels_.clear();
     for_each_part({0, targets.count}, plan_.packed.width, [&](Range panel) {
-      panels_.push_back({count_of(panels_) * weights.panel_stride, panel.begin, panel.count});
+      panels_.push_back({count_of(panels_) * weights.stride, panel.begin, panel.count});
     });
-    const Index channel = task.groups.begin * layer_.target_channels + targets.begin;
-    const bool first = sources.begin == 0, last = sources.end() == layer_.source_channels;
-    const T* bias = static_cast<const T*>(layer_.bias);
-
     for (Index p = 0; p < count_of(sweep_.phases); ++p) {
-      const Sweep::Phase& phase = sweep_.phases[p];
-      const Point size = sweep_.phase_size(box, phase);
-      if (volume(size, layer_.rank) == 0) continue;
-      list_rows(size, window.pixel_pitch);
-      segments_.clear();
-      for (Index t = phase.first_tap; t < phase.first_tap + phase.taps; ++t) {
-        segments_.push_back({sweep_.taps[t].pixel * window.pixel_pitch,
-                             t * sources.count * plan_.packed.width, sources.count});
-      }
-      T* sums = nullptr;
-      Finish<T> finish;
-      if (plan_.stores_directly) {
-        const Index offset = Writer<T>::phase_start(sweep_, box, phase) + channel;
-        sums = static_cast<T*>(layer_.target.data) + offset;
-        finish = Writer<T>::kernel_finish(layer_, offset);
-      } else {
-        sums = &tile_[p * layout_.phase_pitch * tile_pitch_ + targets.begin - task.targets.begin];
-      }
-      if (!first) finish.addend = sums;
-      finish.clamps &= last;
-      kernels_.outer(
-          {.a = window.data,
-           .a_rows = window_rows_.data(),
-           .a_step = window.channel_pitch,
-           .b = weights.data,
-           .b_step = weights.step,
-           .c = sums,
-           .c_rows = sum_rows_.data(),
-           .rows = count_of(sum_rows_),
-           .panels = panels_.data(),
-           .panel_count = count_of(panels_),
-           .segments = segments_.data(),
-           .segment_count = count_of(segments_),
-           .column_bias = first && bias != nullptr ? bias + channel : nullptr,
-           .finish = finish,
-           .batch = {task.groups.count, layer_.source_channels * window.channel_pitch,
-                     weights.group_stride, layer_.target_channels, layer_.target_channels}});
+      const Box steps{box.begin, sweep_.phase_size(box, sweep_.phases[p])};
+      if (volume(steps.size, layer_.rank) == 0) continue;
+      borders_.for_each_region(steps, [&](const Box& region) {
+        list_rows(region.size, window.pixel_pitch);
+        list_segments(sweep_.phases[p], region, window.pixel_pitch, sources.count);
+        multiply_region(task, p, box, region, window, weights, sources, targets);
+      });
+    }
+  }
+
+  void multiply_region(const Task& task, Index phase, const Box& box, const Box& region,
+                       const Tile<T>& window, const Weights& weights, Range sources,
+                       Range targets) {
+    const Index channel = task.groups.begin * layer_.target_channels + targets.begin;
+    const bool first = sources.begin == 0;
+    const auto within_box = [&](const Point& strides) {
+      return dot(region.begin, strides, layer_.rank) - dot(box.begin, strides, layer_.rank);
+    };
+    T* sums = nullptr;
+    Finish<T> finish;
+    if (plan_.stores_directly) {
+      const Index offset = Writer<T>::phase_start(sweep_, region, sweep_.phases[phase]) + channel;
+      sums = static_cast<T*>(layer_.target.data) + offset;
+      finish = Writer<T>::kernel_finish(layer_, offset);
+    } else {
+      sums = &tile_[layout_.phase_start(sweep_, phase) * tile_pitch_ + within_box(sum_strides_) +
+                    targets.begin - task.targets.begin];
+    }
+    if (!first) finish.addend = sums;
+    finish.clamps &= sources.end() == layer_.source_channels;
+    const T* bias = static_cast<const T*>(layer_.bias);
+    kernels_.outer({.a = window.data + within_box(sweep_.pitch) * window.pixel_pitch,
+                    .a_rows = window_rows_.data(),
+                    .a_step = window.channel_pitch,
+                    .b = weights.data,
+                    .b_step = weights.step,
+                    .c = sums,
+                    .c_rows = sum_rows_.data(),
+                    .rows = count_of(sum_rows_),
+                    .panels = panels_.data(),
+                    .panel_count = count_of(panels_),
+                    .segments = segments_.data(),
+                    .segment_count = count_of(segments_),
+                    .column_bias = first && bias != nullptr ? bias + channel : nullptr,
+                    .finish = finish,
+                    .batch = {task.groups.count, layer_.source_channels * window.channel_pitch,
+                              weights.stride, layer_.target_channels, layer_.target_channels},
+                    .ahead = prefetcher_.lookahead()});
+  }
+
+  void list_segments(const Sweep::Phase& phase, const Box& region, Index pixel_pitch, Index depth) {
+    segments_.clear();
+    segments_.reserve(phase.taps);
+    for (Index t = phase.first_tap; t < phase.first_tap + phase.taps; ++t) {
+      if (borders_.are_skipped() && borders_.reach(t, region) != region) continue;
+      segments_.push_back(
+          {sweep_.taps[t].pixel * pixel_pitch, t * depth * plan_.packed.width, depth});
     }
   }
 
@@ -193,23 +215,24 @@ class Worker {
     rows_size_ = size;
     rows_pitch_ = pixel_pitch;
     fill_offsets(window_rows_, size, scaled(sweep_.pitch, pixel_pitch), layer_.rank);
-    fill_offsets(sum_rows_, size,
-                 plan_.stores_directly ? Writer<T>::step_strides(sweep_)
-                                       : scaled(layout_.pitch, tile_pitch_),
-                 layer_.rank);
+    fill_offsets(sum_rows_, size, sum_strides_, layer_.rank);
   }
 
   const Layer& layer_;
   const Sweep& sweep_;
   const Plan& plan_;
   const ProductKernels<T>& kernels_;
-  const T* const shared_;
+
   const TileLayout layout_;
-  const Index tile_pitch_, block_size_;
+  const Index tile_pitch_;
   Operand<T> window_;
-  const Scratch<T> tile_, blocks_;
+  const Scratch<T> tile_;
+  PackedWeights<T, PanelPacker<T>> weights_;
   Writer<T> writer_;
-  std::optional<PanelPacker<T>> packer_;
+  Prefetcher prefetcher_;
+  const Borders& borders_;
+  const Point sum_strides_;
+
   std::vector<Panel> panels_;
   std::vector<Segment> segments_;
   std::vector<Index> window_rows_, sum_rows_;
@@ -223,15 +246,15 @@ void gemm_channels(const Layer& layer, double cycles) {
   with_arithmetic(layer.arithmetic, [&]<class T>(T) {
     const Plan plan = make_plan<T>(layer, cycles);
     const Sweep sweep(layer, plan.blocking.box);
-    std::optional<SharedWeights<T>> shared;
-    if ((sweep.boxes > 2 || layer.prepared != nullptr) && !plan.weights_in_place &&
-        plan.packed.fits(layer)) {
-      shared.emplace(layer, plan.packed, [&] { return PanelPacker<T>(layer, tap_order(sweep)); });
-    }
-    const Tasks tasks(layer, plan.blocking, sweep.boxes);
+    const Borders borders(sweep);
+    const T* prepared = prepared_weights<T>(
+        layer, plan.packed, [&] { return PanelPacker<T>(layer, tap_order(sweep)); });
+    const Tasks tasks(
+        layer, plan.blocking, sweep.boxes,
+        plan.keep == Keep::its_channels || (plan.keep == Keep::nothing && sweep.boxes <= 2));
     parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
-      Worker<T> worker(sweep, plan, shared ? shared->data() : nullptr);
-      for (Index i = 0; queue.next(i);) worker.run(tasks[i]);
+      Worker<T> worker(sweep, borders, plan, prepared);
+      for (Index i = 0; queue.next(i);) worker.run(tasks, i);
     });
   });
 }

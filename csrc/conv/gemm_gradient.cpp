@@ -3,7 +3,9 @@
 
 #include "conv/algorithms.h"
 #include "conv/blocking.h"
+#include "conv/borders.h"
 #include "conv/operand.h"
+#include "conv/prefetcher.h"
 #include "conv/weight_sums.h"
 #include "core/isa.h"
 #include "core/threads.h"
@@ -47,14 +49,15 @@ Blocking choose_blocking(const Layer& layer, const Registers& registers, bool ex
 template <class T>
 class Worker {
  public:
-  Worker(const Sweep& sweep, const Blocking& blocking, bool exchanged, Index parts,
+  Worker(const Sweep& sweep, const Blocking& blocking, bool exchanged, const Borders& borders,
          const WeightSums<T>& totals)
       : layer_(sweep.layer),
         sweep_(sweep),
+        borders_(borders),
         totals_(totals),
         kernels_(kernels<ProductKernels<T>>()),
         exchanged_(exchanged),
-        parts_(parts),
+
         taps_(layer_.taps()),
         width_(Registers(layer_.arithmetic)
                    .panel_for(exchanged ? layer_.source_channels : layer_.target_channels)),
@@ -65,16 +68,21 @@ class Worker {
         target_(sweep, Operand<T>::target,
                 !exchanged || layer_.target.interleaved ? Operand<T>::pixels : Operand<T>::planes,
                 blocking.groups * blocking.targets, kernels_.lanes),
-        sums_(exchanged ? 0 : blocking.groups * blocking.sources * taps_ * pitch_) {}
+        sums_(exchanged ? 0 : blocking.groups * blocking.sources * taps_ * pitch_),
+        prefetcher_(sweep) {}
 
-  void run(const Task& task) {
-    const Range boxes = part_of(task.piece, parts_, sweep_.boxes);
+  void run(const Tasks& tasks, Index index) {
+    const Task task = tasks[index];
+    const Range boxes = tasks.boxes(task, sweep_);
+
     panels_.clear();
     for_each_part({0, exchanged_ ? task.sources.count : task.targets.count}, width_,
                   [&](Range panel) { panels_.push_back({panel.begin, panel.begin, panel.count}); });
     listed_for_ = {};
     for (Index i = boxes.begin; i < boxes.end(); ++i) {
       check_interrupt();
+      prefetcher_.aim_past(tasks, index, i);
+
       multiply(task, sweep_.box(i), i > boxes.begin);
     }
     for (Index g = 0; !exchanged_ && g < task.groups.count; ++g) {
@@ -89,7 +97,7 @@ class Worker {
     // The operand that gives the vectors is copied, since each of them is read many times.
     const Tile<T> x = source_.fetch(box, span_of(task.groups, task.sources, sources), !exchanged_);
     const Tile<T> gy = target_.fetch(box, span_of(task.groups, task.targets, targets), exchanged_);
-    list_segments(box, x, gy);
+
     const Tile<T>&a = exchanged_ ? gy : x, &b = exchanged_ ? x : gy;
     list_rows(task, a);
     T* sums = sums_.data();
@@ -99,25 +107,31 @@ class Worker {
              totals_.offset(task.groups.begin, task.sources.begin, task.targets.begin);
       batch = {task.groups.count, targets * gy.channel_pitch, sources, sources * targets};
     }
-    kernels_.outer({.a = a.data,
-                    .a_rows = operand_rows_.data(),
-                    .a_step = a.pixel_pitch,
-                    .b = b.data,
-                    .b_step = b.pixel_pitch,
-                    .c = sums,
-                    .c_rows = sum_rows_.data(),
-                    .rows = count_of(sum_rows_),
-                    .panels = panels_.data(),
-                    .panel_count = count_of(panels_),
-                    .segments = segments_.data(),
-                    .segment_count = count_of(segments_),
-                    .finish = {add || totals_.adds() ? sums : nullptr},
-                    .batch = batch});
+    // Taps that skip their borders each have steps of their own.
+    const Index runs = borders_.are_skipped() ? taps_ : 1, rows = count_of(sum_rows_) / runs;
+    for (Index t = 0; t < runs; ++t) {
+      list_segments(box, borders_.reach(t, box), x, gy);
+      kernels_.outer({.a = a.data,
+                      .a_rows = &operand_rows_[t * rows],
+                      .a_step = a.pixel_pitch,
+                      .b = b.data,
+                      .b_step = b.pixel_pitch,
+                      .c = sums,
+                      .c_rows = &sum_rows_[t * rows],
+                      .rows = rows,
+                      .panels = panels_.data(),
+                      .panel_count = count_of(panels_),
+                      .segments = segments_.data(),
+                      .segment_count = count_of(segments_),
+                      .finish = {add || totals_.adds() ? sums : nullptr},
+                      .batch = batch,
+                      .ahead = prefetcher_.lookahead()});
+    }
   }
 
-  void list_segments(const Box& box, const Tile<T>& x, const Tile<T>& gy) {
+  void list_segments(const Box& box, const Box& part, const Tile<T>& x, const Tile<T>& gy) {
     segments_.clear();
-    for_each_line(sweep_, box, [&](Index source, Index target, Index length) {
+    for_each_line(sweep_, box, part, [&](Index source, Index target, Index length) {
       source *= x.pixel_pitch;
       target *= gy.pixel_pitch;
       segments_.push_back({exchanged_ ? target : source, exchanged_ ? source : target, length});
@@ -134,7 +148,7 @@ class Worker {
     }
     // The rows of a register tile should share cache lines.
     const Index channels = task.sources.count;
-    const bool by_tap = a.channel_pitch == 1;
+    const bool by_tap = a.channel_pitch == 1 || borders_.are_skipped();
     operand_rows_.resize(channels * taps_);
     sum_rows_.resize(channels * taps_);
     for (Index t = 0; t < taps_; ++t) {
@@ -149,12 +163,14 @@ class Worker {
 
   const Layer& layer_;
   const Sweep& sweep_;
+  const Borders& borders_;
   const WeightSums<T>& totals_;
   const ProductKernels<T>& kernels_;
   const bool exchanged_;
-  const Index parts_, taps_, width_, pitch_;
+  const Index taps_, width_, pitch_;
   Operand<T> source_, target_;
   const Scratch<T> sums_;
+  Prefetcher prefetcher_;
   std::vector<Panel> panels_;
   std::vector<Segment> segments_;
   std::vector<Index> operand_rows_, sum_rows_;
@@ -174,12 +190,13 @@ void gemm_channels_gradient(const Layer& layer, double cycles) {
   const Index rows = exchanged || layer.taps() < 4 ? 16 : layer.source.interleaved ? 8 : 1;
   blocking = share_out(layer, blocking, {1, exchanged ? width : rows, exchanged ? rows : width},
                        cycles, parts);
+  const Borders borders(sweep);
   const Tasks tasks(layer, blocking, parts);
   with_arithmetic(layer.arithmetic, [&]<class T>(T) {
     const WeightSums<T> totals(layer, parts, exchanged && sweep.boxes == 1);
     parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
-      Worker<T> worker(sweep, blocking, exchanged, parts, totals);
-      for (Index i = 0; queue.next(i);) worker.run(tasks[i]);
+      Worker<T> worker(sweep, blocking, exchanged, borders, totals);
+      for (Index i = 0; queue.next(i);) worker.run(tasks, i);
     });
     totals.add_up();
   });

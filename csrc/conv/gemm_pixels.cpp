@@ -4,6 +4,7 @@
 #include "conv/algorithms.h"
 #include "conv/operand.h"
 #include "conv/planar.h"
+#include "conv/prefetcher.h"
 #include "conv/writer.h"
 #include "core/isa.h"
 #include "core/threads.h"
@@ -86,10 +87,13 @@ class Worker {
                   ? 0
                   : plan.blocking.groups * plan.blocking.targets * plane_ + kSlack),
         writer_(sweep, plan.layout),
+        prefetcher_(sweep),
         filter_rows_(multiples(plan.blocking.targets, layer_.filter.target_stride)),
         sum_rows_(multiples(plan.blocking.targets, plane_)) {}
 
-  void run(const Task& task) {
+  void run(const Tasks& tasks, Index index) {
+    const Task task = tasks[index];
+    prefetcher_.aim_past(tasks, index);
     const Box box = sweep_.box(task.piece);
     for_each_part(task.sources, plan_.blocking.sources, [&](Range sources) {
       check_interrupt();
@@ -146,7 +150,8 @@ class Worker {
          .finish = finish,
          .batch = {task.groups.count, filter.group_stride,
                    layer_.source_channels * window.channel_pitch, layer_.target_channels * plane_,
-                   layer_.target_channels}});
+                   layer_.target_channels},
+         .ahead = prefetcher_.lookahead()});
   }
 
   void list_panels(const Point& size, Index rows) {
@@ -155,10 +160,7 @@ class Worker {
     const int outer = plan_.lines.outer_rank;
     Index span = 1;
     for (int a = outer; a < layer_.rank; ++a) span += (size[a] - 1) * sweep_.pitch[a];
-    // With few rows, wider panels fill the registers.
-    int widest = kMaxPanelVectors;
-    while (widest > kernels_.panel_vectors && kernels_.tile_rows[widest] < rows) --widest;
-    const Index width = even_part(ceil_div(span, plan_.lanes), widest) * plan_.lanes;
+    const Index width = pixel_panel(Registers(layer_.arithmetic), rows, span);
     const Point strides =
         plan_.stores_directly ? Writer<T>::step_strides(sweep_) : plan_.layout.pitch;
     panels_.clear();
@@ -179,6 +181,7 @@ class Worker {
   Operand<T> window_;
   const Scratch<T> tile_;
   Writer<T> writer_;
+  Prefetcher prefetcher_;
   const std::vector<Index> filter_rows_, sum_rows_;
   std::vector<Panel> panels_;
   std::vector<Segment> segments_;
@@ -195,7 +198,7 @@ void gemm_pixels(const Layer& layer, double cycles) {
     const Plan<T> plan(sweep, blocking);
     parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
       Worker<T> worker(sweep, plan);
-      for (Index i = 0; queue.next(i);) worker.run(tasks[i]);
+      for (Index i = 0; queue.next(i);) worker.run(tasks, i);
     });
   });
 }

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "conv/layer.h"
+#include "core/isa.h"
+#include "kernels/transpose.h"
 
 namespace convops::cpu {
 
@@ -89,12 +91,23 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
+// Part `i` of `total` things that are shared out evenly.
+inline Range part_of(Index i, Index parts, Index total) {
+  const Index share = total / parts, extra = total % parts;
+  return {i * share + lesser(i, extra), share + (i < extra)};
+}
+
 // Calls `body(part)` for the parts of a range.
 template <class Body>
 void for_each_part(Range whole, Index size, const Body& body) {
   for (Index i = whole.begin; i < whole.end(); i += size) {
     body(Range{i, lesser(size, whole.end() - i)});
   }
+}
+
+template <class T>
+void transpose(const Transpose<T>& job) {
+  kernels<TransposeKernels<T>>().transpose(job);
 }
 
 // The least pitch from `count` on that is an odd number of cache lines, so that successive rows

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv/blocking.h"
+#include "kernels/product.h"
 
 namespace convops::cpu {
 
@@ -25,13 +26,18 @@ inline Point trimmed(const Layer& layer, Point box) {
   return box;
 }
 
-// How many narrow groups to take together. Interleaved operands are transposed a vector of channels
-// at a time, and so want whole cache lines.
+// How many narrow groups to take together. Interleaved operands are best read in long pieces.
 inline Index group_unit(const Layer& layer) {
-  const Index sources = layer.source.interleaved ? layer.source_channels : 16;
-  const Index targets = layer.target.interleaved ? layer.target_channels : 16;
+  if (!layer.source.interleaved && !layer.target.interleaved) return 1;
   const Index widest = greater(layer.source_channels, layer.target_channels);
-  return lesser(layer.groups, lesser(ceil_div(16, lesser(sources, targets)), ceil_div(64, widest)));
+  return even_part(layer.groups, greater(1, 64 / widest));
+}
+
+// The width of the panels for lines of `span` steps. With few rows, wider ones fill the registers.
+inline Index pixel_panel(const Registers& registers, Index rows, Index span) {
+  Index widest = kMaxPanelVectors;
+  while (widest * registers.lanes > registers.panel && registers.tile_rows[widest] < rows) --widest;
+  return even_part(ceil_div(span, registers.lanes), widest) * registers.lanes;
 }
 
 // Vectors may run on from one row of a window into the next, and waste the lanes in between. This
@@ -53,7 +59,8 @@ inline Flattening flatten(const Layer& layer, const Point& box, const Point& ext
     const Index vectors = volume(box, a) * ceil_div(span, lanes);
     // Short lines make for narrow register tiles, and gaps for one more copy.
     const double cost = vectors * (span > 2 * lanes ? 1 : 1.2) * (span == steps ? 1 : 1.06);
-    if (a == layer.inner() || cost <= least) least = cost, best = {a, span, vectors, span == steps};
+    if (a == layer.inner() || (cost <= least && box[a] > 1))
+      least = cost, best = {a, span, vectors, span == steps};
   }
   return best;
 }

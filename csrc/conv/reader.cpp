@@ -114,14 +114,11 @@ template <class T>
 const std::vector<Index>& Reader<T>::pixel_offsets() {
   if (!pixels_.empty()) return pixels_;
   pixels_.resize(pixel_count_);
-  Index* pixel = pixels_.data();
-  for (const Index line : lines_) {
-    for (const Run run : runs_) {
-      const bool zeros = line == kZeros || run.offset == kZeros;
-      const Index first = zeros ? kZeros : line + run.offset, step = zeros ? 0 : run.step;
-      for (Index i = 0; i < run.count; ++i) *pixel++ = first + i * step;
-    }
-  }
+  Index* pixels = pixels_.data();
+  for_each_run([&](Index offset, const Run& run, Index pixel) {
+    const Index step = offset == kZeros ? 0 : run.step;
+    for (Index i = 0, count = run.count; i < count; ++i) pixels[pixel + i] = offset + i * step;
+  });
   return pixels_;
 }
 
@@ -154,7 +151,31 @@ void Reader<T>::quantize(T* tile, Index lines, Index length, Index pitch) const 
   }
 }
 
-// The other memory order passes through a small buffer, a cache line's worth of channels at a time.
+template <class T>
+template <class Body>
+void Reader<T>::for_each_run(const Body& body) const {
+  Index pixel = 0;
+  for (const Index line : lines_) {
+    for (const Run& run : runs_) {
+      body(line == kZeros || run.offset == kZeros ? kZeros : line + run.offset, run, pixel);
+      pixel += run.count;
+    }
+  }
+}
+
+template <class T>
+bool Reader<T>::has_runs_of(Index length) const {
+  Index longest = 0;
+  for (const Run& run : runs_) {
+    if (run.offset == kZeros) continue;
+    if ((tensor_.interleaved ? tensor_.channel_stride : run.step) != 1) return false;
+    longest = greater(longest, run.count);
+  }
+  return tensor_.holds<T>() && (flat_ || longest >= length);
+}
+
+// Otherwise the other memory order passes through a small buffer, a cache line's worth of channels
+// at a time.
 template <class T>
 constexpr Index kLineChannels = kCacheLine / sizeof(T);
 
@@ -162,16 +183,24 @@ template <class T>
 Tile<T> Reader<T>::read_planes(Range channels, T* tile, Index pitch) {
   if (!tensor_.interleaved) {
     gather_planes(channels, tile, pitch);
-  } else if (is_flat() && tensor_.channel_stride == 1) {
-    move_.transpose(
-        {flat_start(channels.begin), runs_[0].step, pixel_count_, channels.count, tile, pitch});
+  } else if (has_runs_of(lanes_)) {
+    const T* first = static_cast<const T*>(tensor_.data) + channels.begin;
+    for_each_run([&](Index offset, const Run& run, Index pixel) {
+      if (offset != kZeros) {
+        return transpose<T>(
+            {first + offset, run.step, run.count, channels.count, tile + pixel, pitch});
+      }
+      const Run zeros{kZeros, 0, run.count};
+      move_.gather(
+          {first, tensor_.dtype, &offset, 1, &zeros, 1, tile + pixel, 0, channels.count, 0, pitch});
+    });
   } else {
     const Index block = lesser(channels.count, 2 * kLineChannels<T>);
     const Scratch<T> buffer(pixel_count_ * block);
     for (Index c = 0; c < channels.count; c += block) {
       const Index count = lesser(block, channels.count - c);
       gather_pixels({channels.begin + c, count}, buffer.data(), block, count);
-      move_.transpose({buffer.data(), block, pixel_count_, count, tile + c * pitch, pitch});
+      transpose<T>({buffer.data(), block, pixel_count_, count, tile + c * pitch, pitch});
     }
   }
   quantize(tile, channels.count, pixel_count_, pitch);
@@ -184,20 +213,25 @@ Tile<T> Reader<T>::read_pixels(Range channels, T* tile, Index pitch) {
   if (tensor_.interleaved) {
     gather_pixels(channels, tile, pitch, padded_count);
   } else {
-    const bool in_place = is_flat() && runs_[0].step == 1;
-    const Index block = kLineChannels<T>, plane = spread_pitch<T>(pixel_count_, 1);
-    const Scratch<T> buffer(in_place && padded_count == channels.count ? 0 : block * plane);
-    for (Index c = 0; c < channels.count; c += block) {
-      const Index count = lesser(block, channels.count - c), rows = round_up(count, lanes_);
-      if (in_place && rows == count) {
-        move_.transpose({flat_start(channels.begin + c), tensor_.channel_stride, rows, pixel_count_,
-                         tile + c, pitch});
-        continue;
-      }
-      gather_planes({channels.begin + c, count}, buffer.data(), plane);
-      std::fill(buffer.data() + count * plane, buffer.data() + rows * plane, T{0});
-      move_.transpose({buffer.data(), plane, rows, pixel_count_, tile + c, pitch});
+    const Index whole = has_runs_of(12) ? channels.count / lanes_ * lanes_ : 0;
+    if (whole > 0) {
+      const T* first =
+          static_cast<const T*>(tensor_.data) + channels.begin * tensor_.channel_stride;
+      for_each_run([&](Index offset, const Run& run, Index pixel) {
+        if (offset == kZeros)
+          return void(std::fill_n(tile + pixel * pitch, run.count * pitch, T{0}));
+        transpose<T>({first + offset, tensor_.channel_stride, whole, run.count,
+                      tile + pixel * pitch, pitch});
+      });
     }
+    const Index block = kLineChannels<T>, plane = spread_pitch<T>(pixel_count_, 1);
+    const Scratch<T> buffer(whole < channels.count ? block * plane : 0);
+    for_each_part({whole, channels.count - whole}, block, [&](Range part) {
+      const Index rows = round_up(part.count, lanes_);
+      gather_planes({channels.begin + part.begin, part.count}, buffer.data(), plane);
+      std::fill(&buffer[part.count * plane], &buffer[rows * plane], T{0});
+      transpose<T>({buffer.data(), plane, rows, pixel_count_, tile + part.begin, pitch});
+    });
   }
   quantize(tile, pixel_count_, channels.count, pitch);
   return {tile, pitch, 1};

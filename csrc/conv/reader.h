@@ -45,6 +45,11 @@ class Reader {
   void finish_axis(int a);
   void gather_planes(Range channels, T* tile, Index pitch);
   void gather_pixels(Range channels, T* tile, Index pitch, Index padded_count);
+  // Calls `body(offset or kZeros, run, pixel)` for each run of each line.
+  template <class Body>
+  void for_each_run(const Body& body) const;
+  // Whether the runs are worth transposing one by one, straight from the operand.
+  bool has_runs_of(Index length) const;
   void quantize(T* tile, Index lines, Index length, Index pitch) const;
   bool is_flat() const { return flat_ && tensor_.holds<T>(); }
   const T* flat_start(Index channel) const;

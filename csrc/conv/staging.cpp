@@ -99,6 +99,17 @@ void for_each_filter_slice(const Layer& layer, Index most_taps, const Body& body
   for_each_filter_slice(layer.slice_taps(a, half, taps[a] - half), most_taps, body);
 }
 
+// The first position in `range` that some tap touches, or the end of the range.
+Index first_touched(const Axis& axis, Range range) {
+  Index first = range.end();
+  for (Index tap = 0; tap < axis.taps; ++tap) {
+    const Index origin = axis.origin + tap * axis.dilation;
+    const Index steps = ceil_div(greater(range.begin - origin, 0), axis.stride);
+    if (steps < axis.source) first = lesser(first, origin + steps * axis.stride);
+  }
+  return first;
+}
+
 // Stretches of a padded axis that hold every position which copies one in `range`.
 std::vector<Range> ranges_that_copy(const Axis& axis, PaddingMode mode, Range range) {
   // Padding that touches the range joins it if it is thin, which saves a layer of its own.
@@ -107,19 +118,20 @@ std::vector<Range> ranges_that_copy(const Axis& axis, PaddingMode mode, Range ra
   const Index end =
       range.end() == axis.target && axis.after <= thin ? axis.target + axis.after : range.end();
   std::vector<Range> ranges{{begin, end - begin}};
-  const auto add_padding = [&](Range padding) {
-    for_each_part(padding, range.count, [&](Range part) {
-      for (Index i = part.begin; i < part.end(); ++i) {
-        const Index copied = padded_source(i, axis.target, mode, axis.before, axis.after);
-        if (copied >= range.begin && copied < range.end()) return ranges.push_back(part);
+  // Where no tap reaches the gradient is zero, and huge padding is nearly all like that.
+  const auto add_padding = [&](Index from, Index to) {
+    while ((from = first_touched(axis, {from, to - from})) < to) {
+      const Range part{from, lesser(range.count, to - from)};
+      bool copies = false;
+      for (; from < part.end(); ++from) {
+        const Index copied = padded_source(from, axis.target, mode, axis.before, axis.after);
+        copies |= copied >= range.begin && copied < range.end();
       }
-    });
+      if (copies) ranges.push_back(part);
+    }
   };
-  // Beyond the taps' reach the gradient is zero.
-  const Index reach =
-      axis.origin + (axis.source - 1) * axis.stride + (axis.taps - 1) * axis.dilation;
-  if (begin >= 0) add_padding({-axis.before, axis.before});
-  if (end <= axis.target) add_padding({axis.target, lesser(axis.after, reach + 1 - axis.target)});
+  if (begin >= 0) add_padding(-axis.before, 0);
+  if (end <= axis.target) add_padding(axis.target, axis.target + axis.after);
   return ranges;
 }
 

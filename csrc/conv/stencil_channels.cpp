@@ -1,15 +1,19 @@
 // Depthwise stencils with vectors along the channels, sliding along rows. A table of pointers to
 // the window's pixels takes the place of a padded copy.
 #include <algorithm>
+#include <utility>
 
 #include "conv/algorithms.h"
 #include "conv/blocking.h"
 #include "conv/columns.h"
+#include "conv/prefetcher.h"
 #include "conv/reader.h"
 #include "conv/weight_sums.h"
 #include "conv/weights.h"
 #include "conv/writer.h"
 #include "core/isa.h"
+#include "core/scratch.h"
+#include "core/threads.h"
 
 namespace convops::cpu {
 namespace {
@@ -17,9 +21,10 @@ namespace {
 Blocking choose_blocking(const Layer& layer, Grain& grain) {
   const Registers registers(layer.arithmetic);
   const Index lanes = registers.lanes;
-  const Index widest = std::clamp<Index>(registers.block / layer.taps() / lanes, 1, 512 / lanes);
+  const Index widest = std::clamp<Index>(registers.block / layer.taps() / lanes, 1,
+                                         (layer.source.interleaved ? 512 : 32) / lanes);
   const Index groups = even_part(ceil_div(layer.groups, lanes), widest) * lanes;
-  const double room = 2.0 * registers.block / groups;
+  const double room = 0.6 * registers.block / groups;
   const BoxLimits limits{room / phase_count(layer), room, 16};
   // Threads that shared a pixel's channels would each read scattered pieces.
   grain = {.groups = lesser(groups, 256), .steps = 16, .box = limits};
@@ -70,14 +75,11 @@ class Window {
   const Scratch<const T*> pixels_;
 };
 
-// The filter as [tap][channel].
-template <class T>
-void pack_weights(const Layer& layer, T* packed, Index pitch) {
-  Layer as_one_group = layer;
-  as_one_group.groups = 1;
-  as_one_group.target_channels = layer.groups;
-  as_one_group.filter.target_stride = layer.filter.group_stride;
-  PanelPacker<T>(as_one_group, {}).pack(0, {0, 1}, {0, layer.groups}, packed, pitch);
+// A depthwise filter is packed like that of one source channel.
+Layer as_one_group(Layer layer) {
+  layer.target_channels = std::exchange(layer.groups, 1);
+  layer.filter.target_stride = layer.filter.group_stride;
+  return layer;
 }
 
 template <class T>
@@ -87,19 +89,21 @@ void filter(const Layer& layer, Blocking blocking, const Grain& grain, double cy
   const Tasks tasks(layer, blocking, sweep.boxes);
   const Index lanes = Registers(layer.arithmetic).lanes;
   const Index pitch = spread_pitch<T>(blocking.groups, lanes);
-  const Index weight_pitch = round_up(layer.groups, lanes);
-  const Scratch<T> weights(layer.taps() * weight_pitch);
-  pack_weights(layer, weights.data(), weight_pitch);
-  const Columns columns(sweep, layer.inner(), 0, Columns::in_c_order, weight_pitch);
-  const TileLayout layout = TileLayout::dense(sweep);
+  const Layer one_group = as_one_group(layer);
+  const Columns columns(sweep, layer.inner(), 0, Columns::in_c_order, pitch);
+  const TileLayout layout = TileLayout::interlaced(sweep);
   const bool finishes =
       Writer<T>::kernels_can_finish(layer) && Writer<T>::kernel_finish(layer, 0).addend == nullptr;
 
   parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
     Window<T> window(sweep, pitch, lanes);
     Writer<T> writer(sweep, layout);
+    PanelPacker<T> packer(one_group, {});
+    const Scratch<T> weights(layer.taps() * pitch);
+    Range packed{0, 0};
     const Scratch<T> tile(layout.pixels * pitch + kSlack);
     std::vector<Strip> strips;
+    Prefetcher prefetcher(sweep);
     for (Index i = 0; queue.next(i);) {
       const Task task = tasks[i];
       const Box box = sweep.box(task.piece);
@@ -107,7 +111,11 @@ void filter(const Layer& layer, Blocking blocking, const Grain& grain, double cy
       const bool directly = finishes && is_reachable<T>(layer.target, channels, lanes);
       Stencil<T> stencil{};
       stencil.pixels = window.fetch(box, channels);
-      stencil.weights = &weights[channels.begin];
+      if (std::exchange(packed, channels) != channels)
+        packer.pack(0, {0, 1}, channels, weights.data(), pitch);
+      stencil.weights = weights.data();
+      prefetcher.aim_past(tasks, i);
+      prefetcher.pace(stencil, channels.count, lanes);
       stencil.width = directly ? channels.count : round_up(channels.count, lanes);
       if (layer.bias != nullptr) stencil.bias = static_cast<const T*>(layer.bias) + channels.begin;
       if (directly) stencil.finish = Writer<T>::kernel_finish(layer, 0);
@@ -120,7 +128,7 @@ void filter(const Layer& layer, Blocking blocking, const Grain& grain, double cy
                          strips);
         stencil.target = directly ? static_cast<T*>(layer.target.data) + channels.begin +
                                         Writer<T>::phase_start(sweep, box, sweep.phases[p])
-                                  : &tile[p * layout.phase_pitch * pitch];
+                                  : &tile[layout.phase_start(sweep, p) * pitch];
         kernels<StencilKernels<T>>().across_channels(stencil);
       }
       if (directly) continue;
@@ -146,9 +154,10 @@ void gradient(const Layer& layer, Blocking blocking, const Grain& grain, double 
     Reader<T> reader(layer, layer.target);
     const Scratch<T> tile(volume(sweep.size, layer.rank) * pitch + kSlack), sums(taps * pitch);
     std::vector<Strip> strips;
+    Prefetcher prefetcher(sweep);
     for (Index i = 0; queue.next(i);) {
       const Task task = tasks[i];
-      const Range channels = task.groups, boxes = part_of(task.piece, parts, sweep.boxes);
+      const Range channels = task.groups, boxes = tasks.boxes(task, sweep);
       const bool in_place = is_reachable<T>(layer.target, channels, lanes);
       Stencil<T> stencil{};
       stencil.weights = sums.data();
@@ -158,6 +167,8 @@ void gradient(const Layer& layer, Blocking blocking, const Grain& grain, double 
         check_interrupt();
         const Box box = sweep.box(b);
         stencil.pixels = window.fetch(box, channels);
+        prefetcher.aim_past(tasks, i, b);
+        prefetcher.pace(stencil, channels.count, lanes);
         Point strides = layer.target.strides;
         if (in_place) {
           stencil.target = static_cast<T*>(layer.target.data) + channels.begin +
@@ -177,8 +188,7 @@ void gradient(const Layer& layer, Blocking blocking, const Grain& grain, double 
         std::copy(last + lanes - ragged, last + lanes, last);
       }
       T* weights = totals.part(task.piece) + channels.begin * taps;
-      kernels<MoveKernels<T>>().transpose(
-          {sums.data(), pitch, taps, channels.count, weights, taps});
+      transpose<T>({sums.data(), pitch, taps, channels.count, weights, taps});
     }
   });
   totals.add_up();

@@ -5,6 +5,7 @@
 #include "conv/columns.h"
 #include "conv/operand.h"
 #include "conv/planar.h"
+#include "conv/prefetcher.h"
 #include "conv/weight_sums.h"
 #include "conv/writer.h"
 #include "core/isa.h"
@@ -48,7 +49,8 @@ class Worker {
         window_(sweep, Operand<T>::source, Operand<T>::planes, blocking.groups * blocking.sources,
                 lanes_),
         columns_(sweep, layer_.inner() - 1, window_.pitch(),
-                 layer_.pass == Pass::backward_weight ? Columns::in_c_order : Columns::in_filter) {}
+                 layer_.pass == Pass::backward_weight ? Columns::in_c_order : Columns::in_filter),
+        prefetcher_(sweep) {}
 
  protected:
   // Runs `kernel` for each target channel. The stencil points at the first, and the others' weights
@@ -80,11 +82,12 @@ class Worker {
   Operand<T> window_;
   const Columns columns_;
   std::vector<Strip> strips_;
+  Prefetcher prefetcher_;
 };
 
 template <class T>
 class FilterWorker : Worker<T> {
-  using Worker<T>::layer_, Worker<T>::sweep_, Worker<T>::window_;
+  using Worker<T>::layer_, Worker<T>::sweep_, Worker<T>::window_, Worker<T>::prefetcher_;
 
  public:
   FilterWorker(const Sweep& sweep, const Blocking& blocking)
@@ -92,13 +95,15 @@ class FilterWorker : Worker<T> {
         stores_directly_(Writer<T>::kernels_can_finish(layer_) &&
                          Writer<T>::kernel_finish(layer_, 0).addend == nullptr &&
                          Writer<T>::step_strides(sweep)[layer_.inner()] == 1),
-        layout_(TileLayout::dense(sweep)),
+        layout_(TileLayout::by_phase(sweep)),
         plane_(stores_directly_ ? layer_.target.channel_stride
                                 : spread_pitch<T>(layout_.pixels, this->lanes_)),
         tile_(stores_directly_ ? 0 : blocking.groups * blocking.targets * plane_ + kSlack),
         writer_(sweep, layout_) {}
 
-  void run(const Task& task) {
+  void run(const Tasks& tasks, Index index) {
+    const Task task = tasks[index];
+    prefetcher_.aim_past(tasks, index);
     const Box box = sweep_.box(task.piece);
     const Range channels = span_of(task.groups, task.targets, layer_.target_channels);
     const Filter& filter = layer_.filter;
@@ -107,6 +112,7 @@ class FilterWorker : Worker<T> {
         window_.fetch(box, span_of(task.groups, task.sources, layer_.source_channels)).data;
     stencil.weights = static_cast<T*>(filter.at(task.groups.begin * filter.group_stride));
     if (layer_.bias != nullptr) stencil.bias = static_cast<const T*>(layer_.bias) + channels.begin;
+    prefetcher_.pace(stencil, channels.count, this->lanes_);
     if (stores_directly_) stencil.finish = Writer<T>::kernel_finish(layer_, 0);
     for (Index p = 0; p < count_of(sweep_.phases); ++p) {
       const Point size = sweep_.phase_size(box, sweep_.phases[p]);
@@ -137,7 +143,7 @@ class FilterWorker : Worker<T> {
 
 template <class T>
 class GradientWorker : Worker<T> {
-  using Worker<T>::layer_, Worker<T>::sweep_, Worker<T>::window_;
+  using Worker<T>::layer_, Worker<T>::sweep_, Worker<T>::window_, Worker<T>::prefetcher_;
 
  public:
   GradientWorker(const Sweep& sweep, const Blocking& blocking)
@@ -147,7 +153,10 @@ class GradientWorker : Worker<T> {
                   this->lanes_),
         sums_(filter_size_ * this->lanes_) {}
 
-  void run(const Task& task, Range boxes, T* weights) {
+  void run(const Tasks& tasks, Index index, const WeightSums<T>& totals) {
+    const Task task = tasks[index];
+    const Range boxes = tasks.boxes(task, sweep_);
+    T* weights = totals.part(task.piece) + totals.offset(task.groups.begin, 0, 0);
     const Range channels = span_of(task.groups, task.targets, layer_.target_channels);
     std::fill_n(weights, channels.count * filter_size_, T{0});
     for (Index i = boxes.begin; i < boxes.end(); ++i) {
@@ -159,6 +168,8 @@ class GradientWorker : Worker<T> {
           window_.fetch(box, span_of(task.groups, task.sources, layer_.source_channels)).data;
       stencil.target = const_cast<T*>(gy.data);
       stencil.weights = weights;
+      prefetcher_.aim_past(tasks, index, i);
+      prefetcher_.pace(stencil, channels.count, this->lanes_);
       stencil.width = box.size[layer_.inner()];
       this->columns_.describe(stencil, 0, box.size, layer_.inner(),
                               dense_strides(sweep_.size, layer_.rank), this->strips_);
@@ -182,7 +193,7 @@ void filter(const Layer& layer, Blocking blocking, const Grain& grain, double cy
   const Tasks tasks(layer, blocking, sweep.boxes);
   parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
     FilterWorker<T> worker(sweep, blocking);
-    for (Index i = 0; queue.next(i);) worker.run(tasks[i]);
+    for (Index i = 0; queue.next(i);) worker.run(tasks, i);
   });
 }
 
@@ -195,11 +206,7 @@ void gradient(const Layer& layer, Blocking blocking, const Grain& grain, double 
   const WeightSums<T> totals(layer, parts);
   parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
     GradientWorker<T> worker(sweep, blocking);
-    for (Index i = 0; queue.next(i);) {
-      const Task task = tasks[i];
-      worker.run(task, part_of(task.piece, parts, sweep.boxes),
-                 totals.part(task.piece) + totals.offset(task.groups.begin, 0, 0));
-    }
+    for (Index i = 0; queue.next(i);) worker.run(tasks, i, totals);
   });
   totals.add_up();
 }

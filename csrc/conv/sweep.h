@@ -102,16 +102,21 @@ class Sweep {
   Point box_counts_ = {};
 };
 
-// Calls `body(in_window, in_box, length)` for the longest lines of a box's steps that are dense
-// both in its window and in a full box.
+// Calls `body(in_window, in_box, length)` for the longest lines of steps, in `part` of a box, that
+// are dense both in its window and in a full box.
 template <class Body>
-void for_each_line(const Sweep& sweep, const Box& box, const Body& body) {
+void for_each_line(const Sweep& sweep, const Box& box, const Box& part, const Body& body) {
+  if (volume(part.size, sweep.rank) == 0) return;
   int outer = sweep.rank - 1;
-  Index length = box.size[outer];
-  while (outer > 0 && box.size[outer] == sweep.extent[outer]) length *= box.size[--outer];
+  Index length = part.size[outer];
+  while (outer > 0 && part.size[outer] == sweep.extent[outer]) length *= part.size[--outer];
   const Point pitch = dense_strides(sweep.size, sweep.rank);
-  for_each_position(box.size, outer, [&](const Point& line) {
-    body(dot(line, sweep.pitch, outer), dot(line, pitch, outer), length);
+  Point start = {};
+  for (int a = 0; a < sweep.rank; ++a) start[a] = part.begin[a] - box.begin[a];
+  const Index in_window = dot(start, sweep.pitch, sweep.rank),
+              in_box = dot(start, pitch, sweep.rank);
+  for_each_position(part.size, outer, [&](const Point& line) {
+    body(in_window + dot(line, sweep.pitch, outer), in_box + dot(line, pitch, outer), length);
   });
 }
 

@@ -5,7 +5,7 @@
 
 #include "core/isa.h"
 #include "core/threads.h"
-#include "kernels/move.h"
+
 #include "kernels/rows.h"
 #include "ops/elementwise.h"
 
@@ -26,7 +26,7 @@ Index choose_parts(const Layer& layer, Index boxes, double overhead) {
   constexpr double kMostParts = 256, kSpareBytes = 4 << 20;
   const double fit = 4 + kSpareBytes / (layer.weights() * item_size(layer.arithmetic));
   // A second part is worth more than any later one.
-  const double affordable = std::max(0.02 / overhead, overhead < 0.06 ? 2.0 : 1.0);
+  const double affordable = std::max(0.015 / overhead, overhead < 0.06 ? 2.0 : 1.0);
   const double parts = std::min({affordable, kMostParts, fit, 1.0 * boxes});
   // A power of two divides evenly among the usual numbers of cores.
   return static_cast<Index>(std::bit_floor(static_cast<unsigned>(std::max(parts, 1.0))));
@@ -46,7 +46,7 @@ template <class T>
 void WeightSums<T>::write_transposed(Index i, Index group, Range sources, Range targets,
                                      const T* sums, Index pitch) const {
   T* target = part(i) + offset(group, sources.begin, targets.begin);
-  kernels<MoveKernels<T>>().transpose(
+  transpose<T>(
       {sums, pitch, sources.count * taps_, targets.count, target, layer_.source_channels * taps_});
 }
 

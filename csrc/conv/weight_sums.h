@@ -13,12 +13,6 @@ namespace convops::cpu {
 // How many parts to cut `boxes` into, if each part costs `overhead` of the whole work.
 Index choose_parts(const Layer& layer, Index boxes, double overhead);
 
-// The boxes of part `i`.
-inline Range part_of(Index i, Index parts, Index boxes) {
-  const Index share = boxes / parts, extra = boxes % parts;
-  return {i * share + lesser(i, extra), share + (i < extra)};
-}
-
 template <class T>
 class WeightSums {
  public:

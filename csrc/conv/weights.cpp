@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "conv/blocking.h"
 #include "core/isa.h"
 #include "kernels/quantize.h"
 
@@ -9,7 +10,10 @@ namespace convops::cpu {
 
 template <class T>
 PanelPacker<T>::PanelPacker(const Layer& layer, const std::vector<Index>& order)
-    : layer_(layer), move_(kernels<MoveKernels<T>>()), places_(layer.taps(), -1) {
+    : layer_(layer),
+      move_(kernels<MoveKernels<T>>()),
+      lanes_(Registers(layer.arithmetic).lanes),
+      places_(layer.taps(), -1) {
   Index next = 0;
   for (const Index tap : order) places_[tap] = next++;
   for (Index& place : places_) place = place < 0 ? next++ : place;
@@ -23,7 +27,8 @@ void PanelPacker<T>::pack(Index group, Range sources, Range targets, T* panel, I
   const Index taps = count_of(places_), depth = sources.count, width = targets.count;
   const T* weights = static_cast<const T*>(filter.data) + group * filter.group_stride +
                      sources.begin * filter.source_stride + targets.begin * filter.target_stride;
-  if (width < pitch) std::fill_n(panel, taps * depth * pitch, T{0});
+  if (width < pitch && (width % lanes_ != 0 || layer_.log_quantize))
+    std::fill_n(panel, taps * depth * pitch, T{0});
 
   const bool copies_rows = filter.target_stride == 1 || width == 1;
   if (const Range key{pitch, depth}; key != rows_are_for_) {
@@ -32,21 +37,21 @@ void PanelPacker<T>::pack(Index group, Range sources, Range targets, T* panel, I
     add_axis(rows_, taps, [&](Index row, Index t) { return row + places_[t] * depth * pitch; });
   }
   if (!copies_rows && taps_are_dense_ && (filter.source_stride == taps || depth == 1)) {
-    move_.transpose({weights, filter.target_stride, width, depth * taps, panel, 0, rows_.data()});
+    transpose<T>({weights, filter.target_stride, width, depth * taps, panel, 0, rows_.data()});
   } else if (!copies_rows && taps_are_dense_ && taps > 1) {
-    move_.transpose({weights, filter.target_stride, width, taps, panel, 0, rows_.data(), depth,
-                     filter.source_stride, pitch});
+    transpose<T>({weights, filter.target_stride, width, taps, panel, 0, rows_.data(), depth,
+                  filter.source_stride, pitch});
   } else {
     for (Index t = 0; t < taps; ++t) {
       const T* tap = weights + offsets_[t];
       if (!copies_rows && filter.source_stride == 1) {
-        move_.transpose({tap, filter.target_stride, width, depth, panel + rows_[t], pitch});
+        transpose<T>({tap, filter.target_stride, width, depth, panel + rows_[t], pitch});
         continue;
       }
-      const Index line = 0;
+
       const Run run{0, filter.target_stride, width};
-      move_.gather({tap, filter.dtype, &line, 1, &run, 1, panel + rows_[t], 0, depth,
-                    filter.source_stride, pitch});
+      if (count_of(sources_) < depth) sources_ = multiples(depth, filter.source_stride);
+      move_.gather({tap, filter.dtype, sources_.data(), depth, &run, 1, panel + rows_[t], pitch});
     }
   }
   if (layer_.log_quantize) {

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
 
 #include "conv/algorithms.h"
+#include "conv/prefetcher.h"
+#include "conv/weights.h"
 #include "conv/winograd_points.h"
 #include "conv/writer.h"
 #include "core/isa.h"
@@ -23,7 +24,9 @@ WinogradPlan::WinogradPlan(const Layer& layer, const WinogradShape& shape,
   if (width >= targets) {
     blocking.groups = even_part(layer.groups, greater(1, 64 / greater(sources, targets)));
   }
-  packed = {shape.points, even_part(sources, 256), width};
+  // Sums are short enough to keep their error down, and a block of weights bounded.
+  const Index deepest = std::clamp<Index>(10 * registers.block / (shape.points * width), 8, 128);
+  packed = {shape.points, even_part(sources, deepest), width};
 
   // Each box reads all the weights, so the heavier they are, the more tiles a box should have.
   const double steps = step_count(layer), tile = volume(shape.tile, layer.rank);
@@ -32,22 +35,17 @@ WinogradPlan::WinogradPlan(const Layer& layer, const WinogradShape& shape,
   const double weights = 1.0 * shape.points * blocking.groups * sources * blocking.targets;
   const double fewest = weights > 2 * registers.block ? 30 : 12;
   const double tiles = std::clamp(2 * registers.block / (per_step * tile), fewest, 96.0);
-  const double total = shape.tiles / shape.pieces;
-  const bool one_box = total <= 48 && weights > 2 * registers.block;
+
+  const bool one_box = shape.main_tiles <= 40 && weights > 2 * registers.block;
   const double most_steps = 16.0 * registers.block / per_step;
   limits = {std::min(most_steps, one_box ? most_steps : tiles * tile), 0.25 * registers.block, 2,
             shape.granule};
   blocking.box = choose_box(layer, limits);
   boxes = box_count(layer, blocking.box);
 
-  shares_weights = packed.fits(layer) && (layer.prepared != nullptr || boxes > 1);
-  if (!shares_weights) {
-    const Index fit = registers.block / (shape.points * width * blocking.groups);
-    packed.depth = even_part(sources, std::clamp<Index>(fit / 16 * 16, 16, 256));
-  }
   const double box = volume(blocking.box, layer.rank);
   scratch = box * (per_step + 2.0 * phase_count(layer) * blocking.groups * width) +
-            32 * window_volume(layer, blocking.box) + 2.0 * shape.points * packed.depth * width;
+            32 * window_volume(layer, blocking.box) + 16.0 * layer.taps() * width;
 }
 
 namespace {
@@ -114,7 +112,7 @@ void repair(const Sweep& sweep, const TileLayout& layout, const Box& steps, Rang
   const Layer& layer = sweep.layer;
   const Box box = sweep.target_box(steps);
   const Point strides = dense_strides(box.size, layer.rank, targets.count);
-  const Point phase_pitch = dense_strides(sweep.phase_counts, layer.rank, layout.phase_pitch);
+  const Point in_tile = scaled(layout.phase_strides(sweep), pitch);
   const Scratch<T> sums(volume(box.size, layer.rank) * targets.count);
   for (Index group = groups.begin; group < groups.end(); ++group, tile += targets.count) {
     Layer part = layer.slice_channels(group, targets.begin, targets.count);
@@ -124,14 +122,10 @@ void repair(const Sweep& sweep, const TileLayout& layout, const Box& steps, Rang
     part.bias = bias;
     gemm_channels(part, 0);
     for_each_position(box.size, layer.rank, [&](const Point& position) {
-      Index pixel = 0;
-      for (int a = 0; a < layer.rank; ++a) {
-        const Index phases = sweep.phase_counts[a];
-        pixel += position[a] / phases * layout.pitch[a] + position[a] % phases * phase_pitch[a];
-      }
       const T* direct = &sums[dot(position, strides, layer.rank)];
-      for (T *value = tile + pixel * pitch, *end = value + targets.count; value != end; ++direct) {
-        if (!std::isfinite(*value++)) value[-1] = *direct;
+      T* values = tile + dot(position, in_tile, layer.rank);
+      for (Index c = 0; c < targets.count; ++c) {
+        if (!std::isfinite(values[c])) values[c] = direct[c];
       }
     });
   }
@@ -140,28 +134,30 @@ void repair(const Sweep& sweep, const TileLayout& layout, const Box& steps, Rang
 template <class T>
 class Worker {
  public:
-  Worker(const Sweep& sweep, const WinogradTiling& tiling, const WinogradPlan& plan,
-         const T* shared)
+  Worker(const Sweep& sweep, const WinogradTiling& tiling, const WinogradPlan& plan, Keep keep,
+         const T* prepared)
       : layer_(sweep.layer),
         sweep_(sweep),
         tiling_(tiling),
         packed_(plan.packed),
         registers_(layer_.arithmetic),
-        shared_(shared),
-        layout_(TileLayout::dense(sweep)),
+
+        layout_(TileLayout::interlaced(sweep)),
         width_(plan.blocking.groups > 1 ? plan.blocking.groups * layer_.target_channels
                                         : packed_.width),
         pitch_(round_up(width_, registers_.lanes)),
         inputs_(sweep, tiling, Operand<T>::source, plan.blocking.groups * layer_.source_channels,
                 registers_),
-        sums_(tiling, width_, registers_.lanes, false),
+        sums_(tiling, width_, registers_.lanes, &Piece::same_target),
         tile_(layout_.pixels * pitch_ + kSlack),
         room_(TileTransform<T>::kRoom),
-        block_(shared != nullptr ? 0 : packed_.points * packed_.depth * packed_.width),
+        weights_(layer_, packed_, plan.blocking, keep, 1, prepared, tiling, packed_,
+                 registers_.lanes),
         writer_(sweep, layout_),
+        prefetcher_(sweep),
         starts_(tiling.pieces.size()) {
     using Grid = typename TileTransform<T>::Grid;
-    if (shared == nullptr) packer_.emplace(layer_, tiling, packed_, registers_.lanes);
+
     // The transforms work on whole vectors, and their spare lanes must not look like a NaN.
     if (layer_.target_channels % registers_.lanes != 0) sums_.clear();
     for (Index i = 0; const Piece& piece : tiling.pieces) {
@@ -172,10 +168,13 @@ class Worker {
     }
   }
 
-  void run(const Task& task) {
+  void run(const Tasks& tasks, Index index) {
+    const Task task = tasks[index];
+    prefetcher_.aim_past(tasks, index);
     const Box box = sweep_.box(task.piece);
     inputs_.fetch(box, span_of(task.groups, task.sources, layer_.source_channels), room_.data());
     writer_.aim(box);
+    weights_.start(task);
     for (Index i = 0; box.size != listed_size_ && i < count_of(starts_); ++i) {
       tiling_.list_tiles(tiling_.pieces[i], box.size, scaled(layout_.pitch, pitch_), starts_[i]);
     }
@@ -196,12 +195,7 @@ class Worker {
 
  private:
   void multiply(Index first_group, Index g, Range sources, Range targets) {
-    const T* weights = block_.data();
-    if (shared_ != nullptr) {
-      weights = shared_ + packed_.offset(layer_, first_group + g, sources.begin, targets.begin);
-    } else {
-      packer_->pack(first_group + g, sources, targets, block_.data(), packed_.width);
-    }
+    const T* weights = weights_.find({first_group + g, 1}, sources, targets).data;
     const Index column = g * layer_.target_channels, point_pitch = sources.count * packed_.width;
     const Panel panel{0, 0, targets.count};
     const Segment segment{0, 0, sources.count};
@@ -221,8 +215,9 @@ class Worker {
            .panel_count = 1,
            .segments = &segment,
            .segment_count = 1,
-           .finish = {sources.begin > 0 ? sums.data + column : nullptr},
-           .batch = {piece.point_count, inputs.point_pitch, point_pitch, sums.point_pitch}});
+           .finish = {sources.begin > 0 || piece.same_target != i ? sums.data + column : nullptr},
+           .batch = {piece.point_count, inputs.point_pitch, point_pitch, sums.point_pitch},
+           .ahead = prefetcher_.lookahead()});
     }
   }
 
@@ -232,10 +227,11 @@ class Worker {
     T probe[64 / sizeof(T)] = {};
     for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
       const Piece& piece = tiling_.pieces[i];
+      if (piece.same_target != i) continue;
       transforms_[i].run(
           {sums_[i].data, sums_[i].starts.data()},
-          {&tile_[piece.phase * layout_.phase_pitch * pitch_], starts_[i].data()}, inputs_.tiles(i),
-          round_up(channels.count, registers_.lanes), room_.data(),
+          {&tile_[layout_.phase_start(sweep_, piece.phase) * pitch_], starts_[i].data()},
+          inputs_.tiles(i), round_up(channels.count, registers_.lanes), room_.data(),
           {!piece.opens_phase, bias != nullptr ? bias + channels.begin : nullptr, probe});
     }
     return kernels<RowKernels<T>>().all_finite(probe, registers_.lanes);
@@ -246,14 +242,16 @@ class Worker {
   const WinogradTiling& tiling_;
   const PackedLayout packed_;
   const Registers registers_;
-  const T* const shared_;
+
   const TileLayout layout_;
   const Index width_, pitch_;  // of the sums and of the tile
   TransformedOperand<T> inputs_;
   const PointArrays<T> sums_;
-  const Scratch<T> tile_, room_, block_;
+  const Scratch<T> tile_, room_;
+  PackedWeights<T, PointPacker<T>> weights_;
   Writer<T> writer_;
-  std::optional<PointPacker<T>> packer_;
+  Prefetcher prefetcher_;
+
   std::vector<TileTransform<T>> transforms_;
   std::vector<std::vector<Index>> starts_;  // of each piece's tiles, in the tile
   Point listed_size_ = {};
@@ -266,22 +264,24 @@ void winograd(const Layer& layer, int points, double cycles) {
   const WinogradShape shape(layer, points);
   WinogradPlan plan(layer, shape, registers);
   const double tile = volume(shape.tile, layer.rank);
+  const Teams teams = form_teams(layer, plan.packed, plan.blocking,
+                                 {8 * shape.points / shape.products, 20.0 / layer.target_channels},
+                                 plan.scratch, cycles);
+  plan.blocking.targets = teams.targets;
   const Grain grain{.targets = plan.packed.width,
-                    .steps = tile * (plan.shares_weights ? 12 : 100),
+                    .steps = tile * (teams.cuts_boxes ? 6 : 100),
                     .box = plan.limits};
   plan.blocking = share_out(layer, plan.blocking, grain, cycles);
   const Sweep sweep(layer, plan.blocking.box);
   const WinogradTiling tiling(sweep, shape);
-  const Tasks tasks(layer, plan.blocking, sweep.boxes);
+  const Tasks tasks(layer, plan.blocking, sweep.boxes, teams.keep != Keep::everything);
   with_arithmetic(layer.arithmetic, [&]<class T>(T) {
-    std::optional<SharedWeights<T>> shared;
-    if (plan.shares_weights) {
-      shared.emplace(layer, plan.packed,
-                     [&] { return PointPacker<T>(layer, tiling, plan.packed, registers.lanes); });
-    }
+    const T* prepared = prepared_weights<T>(layer, plan.packed, [&] {
+      return PointPacker<T>(layer, tiling, plan.packed, registers.lanes);
+    });
     parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
-      Worker<T> worker(sweep, tiling, plan, shared ? shared->data() : nullptr);
-      for (Index i = 0; queue.next(i);) worker.run(tasks[i]);
+      Worker<T> worker(sweep, tiling, plan, teams.keep, prepared);
+      for (Index i = 0; queue.next(i);) worker.run(tasks, i);
     });
   });
 }

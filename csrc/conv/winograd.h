@@ -1,7 +1,7 @@
 // The choices that Winograd's drivers make from a layer's sizes, which the cost model must know.
 #pragma once
 
-#include "conv/weights.h"
+#include "conv/packed_weights.h"
 #include "conv/winograd_tiling.h"
 
 namespace convops::cpu {
@@ -13,8 +13,6 @@ struct WinogradPlan {
   BoxLimits limits;
   PackedLayout packed;
   Index boxes;
-  // Otherwise each task transforms the weights that it needs, a few at a time.
-  bool shares_weights;
   double scratch;  // elements, for a thread
 };
 

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "conv/algorithms.h"
+#include "conv/prefetcher.h"
 #include "conv/weight_sums.h"
 #include "conv/winograd.h"
 #include "conv/winograd_points.h"
@@ -18,7 +19,7 @@ WinogradGradientPlan::WinogradGradientPlan(const Layer& layer, const WinogradSha
   const Index sources = layer.source_channels, targets = layer.target_channels;
   const Index width = registers.panel_for(targets);
   // Each block of channels transforms both operands again, so blocks are large and nearly square.
-  const Index pairs = 12 * registers.block / shape.points;
+  const Index pairs = 8 * registers.block / shape.points;
   const Index widest = std::clamp<Index>(pairs / lesser(sources, 128), width, 256);
   blocking.targets = even_part(ceil_div(targets, width), widest / width) * width;
   const Index deepest = std::clamp<Index>(pairs / blocking.targets / 16, 1, 16);
@@ -30,7 +31,7 @@ WinogradGradientPlan::WinogradGradientPlan(const Layer& layer, const WinogradSha
   const double held =
       round_up(blocking.groups * blocking.sources, 16) + blocking.groups * blocking.targets;
   const double per_step = shape.products / steps * held;
-  const double tiles = std::clamp(2 * registers.block / (per_step * tile), 56.0, 128.0);
+  const double tiles = std::clamp(2 * registers.block / (per_step * tile), 48.0, 128.0);
   blocking.box = choose_box(layer, {std::min(tiles * tile, 16.0 * registers.block / per_step),
                                     0.25 * registers.block, 2, shape.granule});
   boxes = box_count(layer, blocking.box);
@@ -64,7 +65,8 @@ class Worker {
         room_(TileTransform<T>::kRoom),
         channels_(multiples(blocking.sources, 1)),
         sum_rows_(multiples(blocking.sources, channel_pitch_)),
-        tap_rows_(multiples(kSlice, layer_.taps() * tap_pitch_)) {
+        tap_rows_(multiples(kSlice, layer_.taps() * tap_pitch_)),
+        prefetcher_(sweep) {
     using Grid = typename TileTransform<T>::Grid;
     for (const Piece& piece : tiling.pieces) {
       transforms_.emplace_back(TileTransform<T>::collect, layer_.rank,
@@ -75,7 +77,9 @@ class Worker {
   }
 
   // Returns whether all the results are finite.
-  bool run(const Task& task, Range boxes) {
+  bool run(const Tasks& tasks, Index index) {
+    const Task task = tasks[index];
+    const Range boxes = tasks.boxes(task, sweep_);
     panels_.clear();
     for_each_part({0, round_up(task.targets.count, registers_.lanes)},
                   registers_.panel_for(layer_.target_channels),
@@ -88,10 +92,12 @@ class Worker {
       gradients_.fetch(box, span_of(task.groups, task.targets, layer_.target_channels),
                        room_.data());
       const bool last = i + 1 == boxes.end();
+      prefetcher_.aim_past(tasks, index, i);
       for (Index g = 0; g < task.groups.count; ++g) {
         for_each_part({0, task.sources.count}, one_box_ ? kSlice : task.sources.count,
                       [&](Range rows) {
                         T* sums = &sums_[one_box_ ? 0 : g * task.sources.count * channel_pitch_];
+
                         multiply(g, rows, sums, i > boxes.begin);
                         for (Index c = 0; last && c < rows.count; c += kSlice) {
                           const Range slice{task.sources.begin + rows.begin + c,
@@ -127,7 +133,8 @@ class Worker {
            .segments = &segment,
            .segment_count = 1,
            .finish = {add ? first : nullptr},
-           .batch = {piece.point_count, inputs.point_pitch, gradients.point_pitch, pitch_}});
+           .batch = {piece.point_count, inputs.point_pitch, gradients.point_pitch, pitch_},
+           .ahead = prefetcher_.lookahead()});
     }
   }
 
@@ -159,6 +166,7 @@ class Worker {
   const Index tap_pitch_;
   const Scratch<T> taps_, room_;
   const std::vector<Index> channels_, sum_rows_, tap_rows_;
+  Prefetcher prefetcher_;
   std::vector<TileTransform<T>> transforms_;
   std::vector<Panel> panels_;
 };
@@ -180,8 +188,7 @@ bool try_gradient(const Layer& layer, int points, double cycles) {
   parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
     Worker<T> worker(sweep, tiling, blocking, parts == sweep.boxes, totals);
     for (Index i = 0; finite && queue.next(i);) {
-      const Task task = tasks[i];
-      if (!worker.run(task, part_of(task.piece, parts, sweep.boxes))) finite = false;
+      if (!worker.run(tasks, i)) finite = false;
     }
   });
   if (finite) totals.add_up();

@@ -19,9 +19,9 @@ struct PointArray {
 template <class T>
 class PointArrays {
  public:
-  // With `share`, pieces that read the same tiles have one array.
-  PointArrays(const WinogradTiling& tiling, Index channels, Index lanes, bool share)
-      : size_(lay_out(tiling, round_up(channels, lanes), share)), room_(size_ + kSlack) {
+  // Pieces share the array of the piece that `same` names.
+  PointArrays(const WinogradTiling& tiling, Index channels, Index lanes, Index Piece::* same)
+      : size_(lay_out(tiling, round_up(channels, lanes), same)), room_(size_ + kSlack) {
     for (Index i = 0; i < count_of(arrays_); ++i) arrays_[i].data = &room_[offsets_[i]];
   }
 
@@ -29,14 +29,14 @@ class PointArrays {
   void clear() const { std::fill_n(room_.data(), size_, T{0}); }
 
  private:
-  Index lay_out(const WinogradTiling& tiling, Index channels, bool share) {
+  Index lay_out(const WinogradTiling& tiling, Index channels, Index Piece::* same) {
     Index size = 0;
     for (const Piece& piece : tiling.pieces) {
-      const bool shared = share && piece.reads_like < count_of(arrays_);
+      const bool shared = piece.*same < count_of(arrays_);
       const Index point_pitch =
           channels * sizeof(T) % 1024 == 0 ? spread_pitch<T>(channels, 1) : channels;
       const Index tile_pitch = spread_pitch<T>(piece.point_count * point_pitch, 1);
-      offsets_.push_back(shared ? offsets_[piece.reads_like] : size);
+      offsets_.push_back(shared ? offsets_[piece.*same] : size);
       arrays_.push_back(
           {nullptr, point_pitch, tile_pitch, multiples(piece.most_tiles, tile_pitch)});
       if (!shared) size += piece.most_tiles * tile_pitch;
@@ -60,12 +60,13 @@ class TransformedOperand {
                      const Registers& registers)
       : tiling_(tiling),
         is_source_(side == Operand<T>::source),
+        same_(is_source_ ? &Piece::same_source : &Piece::same_target),
         lanes_(registers.lanes),
         strip_(strip_width(sweep, channels, registers)),
         operand_(sweep, side, Operand<T>::pixels, strip_, lanes_),
         strides_(is_source_ ? scaled(sweep.pitch, operand_.pitch())
                             : dense_strides(sweep.size, sweep.rank, operand_.pitch())),
-        arrays_(tiling, channels, lanes_, is_source_),
+        arrays_(tiling, channels, lanes_, same_),
         starts_(tiling.pieces.size()) {
     for (Index i = 0; const Piece& piece : tiling.pieces) {
       transforms_.emplace_back(
@@ -90,7 +91,7 @@ class TransformedOperand {
       const Tile<T> pixels = operand_.fetch(box, strip);
       for (Index i = 0; i < count_of(starts_); ++i) {
         const Piece& piece = tiling_.pieces[i];
-        if (is_source_ && piece.reads_like != i) continue;
+        if (piece.*same_ != i) continue;
         const T* first = pixels.data + (is_source_ ? piece.pixel * pixels.pixel_pitch : 0);
         transforms_[i].run(
             {first, starts_[i].data()},
@@ -111,6 +112,7 @@ class TransformedOperand {
 
   const WinogradTiling& tiling_;
   const bool is_source_;
+  Index Piece::* const same_;
   const Index lanes_, strip_;
   Operand<T> operand_;
   const Point strides_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <utility>
 
 #include "kernels/winograd.h"
@@ -14,7 +15,8 @@ constexpr double kErrorGain[kMaxPoints + 1] = {1, 1, 1, 1.2, 1.3, 1.8, 2.7, 4.1,
 
 struct AxisShape {
   Index tile = 1, longest = 1, runs = 0, points = 0;
-  double tiles = 0, products = 0, outputs = 0;
+  double main_tiles = 0, tiles = 0, products = 0, outputs = 0;
+  double distinct = 0;  // the products of one run of each length
 };
 
 // `classes` sequences of evenly spaced taps are each cut into runs of at most `longest`.
@@ -23,8 +25,13 @@ AxisShape axis_shape(Index taps, Index classes, Index steps, Index spacing, Inde
   AxisShape shape{tile, longest};
   const Index tiles =
       steps / (tile * spacing) * spacing + lesser(steps % (tile * spacing), spacing);
+  shape.main_tiles = tiles;
+  Index last_run = 0;
   const auto add_runs = [&](Index count, Index run) {
+    if (count == 0) return;
     const Index points = run == 1 ? 1 : tile + run - 1, places = run == 1 ? steps : tiles;
+    if (run != last_run) shape.distinct += 1.0 * places * points;
+    last_run = run;
     shape.runs += count;
     shape.points += count * points;
     shape.tiles += 1.0 * count * places;
@@ -43,6 +50,15 @@ AxisShape axis_shape(Index taps, Index classes, Index steps, Index spacing, Inde
 }
 
 }  // namespace
+
+bool can_be_tiled(const Layer& layer) {
+  for (int a = 0; layer.transposed() && a < layer.rank; ++a) {
+    const Axis& axis = layer.axes[a];
+    if (axis.stride > lesser(axis.taps, axis.target) || std::gcd(axis.stride, axis.dilation) > 1)
+      return false;
+  }
+  return layer.taps() > 1;
+}
 
 WinogradShape::WinogradShape(const Layer& layer, int most_points) {
   const Point steps = step_counts(layer);
@@ -68,8 +84,11 @@ WinogradShape::WinogradShape(const Layer& layer, int most_points) {
     pieces *= best.runs;
     points *= best.points;
     tiles *= best.tiles;
+    main_tiles *= best.main_tiles;
     products *= best.products;
-    outputs *= best.outputs;
+    // The phases of a stride start at no more than two different positions.
+    source_points *= best.products * (layer.transposed() ? std::min(1.0, 2.0 / classes) : 1);
+    target_points *= layer.transposed() ? best.products : best.distinct;
     error_gain *= kErrorGain[side];
   }
 }
@@ -108,7 +127,11 @@ WinogradTiling::WinogradTiling(const Sweep& sweep, const WinogradShape& shape) :
     const auto reads_alike = [&](const Piece& other) {
       return other.pixel == piece.pixel && other.taps == piece.taps;
     };
-    piece.reads_like = std::ranges::find_if(pieces, reads_alike) - pieces.begin();
+    const auto writes_alike = [&](const Piece& other) {
+      return other.phase == piece.phase && other.taps == piece.taps;
+    };
+    piece.same_source = std::ranges::find_if(pieces, reads_alike) - pieces.begin();
+    piece.same_target = std::ranges::find_if(pieces, writes_alike) - pieces.begin();
     pieces.push_back(piece);
     for_each_position(piece.taps, rank, [&](const Point& tap) {
       tap_order.push_back(piece.tap_index + dot(tap, tap_strides, rank));

@@ -12,6 +12,9 @@
 
 namespace convops::cpu {
 
+// Whether there are several taps, every phase has some, and every tap has a phase.
+bool can_be_tiled(const Layer& layer);
+
 // Sizes alone: cheap enough for the cost model.
 struct WinogradShape {
   WinogradShape(const Layer& layer, int most_points);
@@ -21,7 +24,9 @@ struct WinogradShape {
   int transformed_axes = 0, widest = 0;
   Index pieces = 1, points = 1;  // of all the pieces together
   // For one pair of channels, over the whole layer:
-  double tiles = 1, products = 1, outputs = 1;
+  double tiles = 1, products = 1;
+  double main_tiles = 1;                        // of a piece with the longest runs
+  double source_points = 1, target_points = 1;  // that are transformed, since pieces may share them
   // How many times larger rounding errors are than in a direct sum.
   double error_gain = 1;
 };
@@ -34,8 +39,9 @@ struct Piece {
   Index first_tap, first_point;  // among those of all the pieces
   Index pixel;                   // of its first tap, in the window
   Index tap_index;               // of its first tap, in a C-order filter
-  Index reads_like;              // the first piece whose input tiles are the same
-  Index most_tiles;              // in a box
+  // The first piece whose tiles of the source are the same, and likewise of the target.
+  Index same_source, same_target;
+  Index most_tiles;  // in a box
 };
 
 struct WinogradTiling {

@@ -15,10 +15,16 @@ TileTransform<T>::TileTransform(Kind kind, int rank, const Grid& from, const Gri
   }
   if (pass_count_ == 0) pass_count_ = 1;  // a transform of one point is a copy
 
-  constexpr Index kStripBytes = 16 << 10;
-  const Index room = kStripBytes / sizeof(T) / (pass_count_ == 3 ? 2 : 1) / volume(points, rank);
-  strip_ = greater(room / lanes, 1) * lanes;
-  second_half_ = volume(points, rank) * strip_;
+  // What lies between two passes must stay in L1.
+  Index between[2] = {};
+  Point size = from.size;
+  for (int i = 0; i + 1 < pass_count_; ++i) {
+    size[axes[i]] = to.size[axes[i]];
+    between[i] = volume(size, rank);
+  }
+  constexpr Index kRoomInL1 = (22 << 10) / sizeof(T);
+  strip_ = greater(kRoomInL1 / greater(between[0] + between[1], 1) / lanes, 1) * lanes;
+  second_half_ = between[0] * strip_;
 
   Grid source = from;
   for (int i = 0; i < pass_count_; ++i) {

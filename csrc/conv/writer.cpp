@@ -22,6 +22,27 @@ Finish<T> clamp_and_residual(const Layer& layer, Index offset) {
 
 }  // namespace
 
+TileLayout TileLayout::by_phase(const Sweep& sweep) {
+  const Index grid = volume(sweep.size, sweep.rank);
+  return {dense_strides(sweep.size, sweep.rank), grid, grid * count_of(sweep.phases)};
+}
+
+TileLayout TileLayout::interlaced(const Sweep& sweep) {
+  TileLayout layout{{}, 0, 1};
+  for (int a = sweep.rank - 1; a >= 0; --a) {
+    layout.pitch[a] = layout.pixels * sweep.phase_counts[a];
+    layout.pixels = layout.pitch[a] * sweep.size[a];
+  }
+  return layout;
+}
+
+Point TileLayout::phase_strides(const Sweep& sweep) const {
+  if (phase_pitch != 0) return dense_strides(sweep.phase_counts, sweep.rank, phase_pitch);
+  Point strides = {};
+  for (int a = 0; a < sweep.rank; ++a) strides[a] = pitch[a] / sweep.phase_counts[a];
+  return strides;
+}
+
 template <class T>
 Writer<T>::Writer(const Sweep& sweep, const TileLayout& layout)
     : sweep_(sweep), layer_(sweep.layer), layout_(layout), move_(kernels<MoveKernels<T>>()) {}
@@ -61,17 +82,20 @@ void Writer<T>::aim(const Box& steps) {
   const int inner = layer_.inner(), rank = layer_.target.interleaved ? layer_.rank : inner;
   const Point& strides = layer_.target.strides;
   fill_offsets(target_lines_, box.size, strides, rank, dot(box.begin, strides, layer_.rank));
-  const Point phase_pitch = dense_strides(sweep_.phase_counts, layer_.rank, layout_.phase_pitch);
+  const Point phase_pitch = layout_.phase_strides(sweep_);
+  const bool interlaced = layout_.phase_pitch == 0;
   tile_lines_.reserve(target_lines_.size());
   tile_lines_.assign(1, 0);
   for (int a = 0; a < rank; ++a) {
-    const Index phases = sweep_.phase_counts[a], pitch = layout_.pitch[a];
+    const Index phases = interlaced ? 1 : sweep_.phase_counts[a];
+    const Index pitch = interlaced ? phase_pitch[a] : layout_.pitch[a];
     add_axis(tile_lines_, box.size[a], [&](Index line, Index i) {
       return line + (phases == 1 ? i * pitch : i / phases * pitch + i % phases * phase_pitch[a]);
     });
   }
   line_length_ = box.size[inner];
-  if (layer_.target.interleaved || sweep_.phase_counts[inner] > 1) return;
+  line_phases_ = interlaced ? 1 : sweep_.phase_counts[inner];
+  if (layer_.target.interleaved || line_phases_ > 1) return;
   // Rows that follow each other on both sides are one line.
   for (Index i = 1; i < count_of(target_lines_); ++i) {
     if (tile_lines_[i] != i * line_length_ ||
@@ -112,7 +136,7 @@ void Writer<T>::scatter_planes(Range channels, const T* tile, Index pitch) {
            .planes = channels.count,
            .source_plane = pitch,
            .target_plane = layer_.target.channel_stride,
-           .phases = sweep_.phase_counts[inner],
+           .phases = line_phases_,
            .phase_pitch = layout_.phase_pitch},
           channels.begin);
 }
@@ -139,7 +163,7 @@ void Writer<T>::write_planes(Range channels, T* tile, Index pitch) {
   const Scratch<T> buffer(layout_.pixels * block + kSlack);
   for (Index c = 0; c < channels.count; c += block) {
     const Index count = lesser(block, channels.count - c);
-    move_.transpose({tile + c * pitch, pitch, count, layout_.pixels, buffer.data(), block});
+    transpose<T>({tile + c * pitch, pitch, count, layout_.pixels, buffer.data(), block});
     scatter_pixels({channels.begin + c, count}, buffer.data(), block);
   }
 }
@@ -152,7 +176,7 @@ void Writer<T>::write_pixels(Range channels, T* tile, Index pitch) {
   const Scratch<T> buffer(block * plane + kSlack);
   for (Index c = 0; c < channels.count; c += block) {
     const Index count = lesser(block, channels.count - c);
-    move_.transpose({tile + c, pitch, layout_.pixels, count, buffer.data(), plane});
+    transpose<T>({tile + c, pitch, layout_.pixels, count, buffer.data(), plane});
     scatter_planes({channels.begin + c, count}, buffer.data(), plane);
   }
 }

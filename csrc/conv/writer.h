@@ -8,15 +8,21 @@
 
 namespace convops::cpu {
 
-// A tile holds one grid of steps for each phase, in C order of the phases. Lengths are in pixels.
+// Where the steps of each phase of a box lie in a tile. Lengths are in pixels.
 struct TileLayout {
-  Point pitch;        // of a grid
-  Index phase_pitch;  // from one grid to the next
-  Index pixels;       // in all
+  Point pitch;  // between steps
+  Index
+      phase_pitch;  // from one phase to the next, in C order of the phases, or 0 if they interlace
+  Index pixels;     // in all
 
-  static TileLayout dense(const Sweep& sweep) {
-    const Index grid = volume(sweep.size, sweep.rank);
-    return {dense_strides(sweep.size, sweep.rank), grid, grid * count_of(sweep.phases)};
+  // One phase after another, so that vectors can run along the steps.
+  static TileLayout by_phase(const Sweep& sweep);
+  // In the target's own order.
+  static TileLayout interlaced(const Sweep& sweep);
+
+  Point phase_strides(const Sweep& sweep) const;
+  Index phase_start(const Sweep& sweep, Index phase) const {
+    return dot(sweep.phases[phase].position, phase_strides(sweep), sweep.rank);
   }
 };
 
@@ -53,7 +59,7 @@ class Writer {
   // A line is a row of a plane, or a pixel if the target is interleaved.
   std::vector<Index> tile_lines_, target_lines_, scaled_lines_;
   Box box_;
-  Index line_length_ = 0, scale_ = 0;
+  Index line_length_ = 0, line_phases_ = 1, scale_ = 0;
 };
 
 }  // namespace convops::cpu

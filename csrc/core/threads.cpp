@@ -1,12 +1,14 @@
 #include "core/threads.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <new>
 #include <system_error>
@@ -14,6 +16,7 @@
 #include <utility>
 
 #include "core/float_mode.h"
+#include "core/scratch.h"
 
 namespace convops {
 
@@ -153,11 +156,34 @@ class Pool {
     condition.notify_all();
   }
 
+  // glibc allocates a thread's variables on their first use, and aborts if it cannot. So a helper
+  // uses them at once, while nobody else works, in memory that was set aside for that.
+  void start_helper(int seat) {
+    constexpr std::size_t kRoom = 1 << 20;
+    void* mapped = mmap(nullptr, kRoom, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (mapped == MAP_FAILED) throw std::system_error(errno, std::generic_category());
+    const auto unmap = [](void* pages) { munmap(pages, kRoom); };
+    std::unique_ptr<void, decltype(unmap)> room(mapped);
+    std::thread([this, seat, room = std::move(room)]() mutable {
+      room.reset();
+      try {
+        return_scratch(take_scratch(1));
+        throw JobEnded{};  // exceptions have variables of their own
+      } catch (...) {
+        started_ = seat;
+      }
+      notify(job_left_);
+      serve(seat);
+    }).detach();
+    std::unique_lock lock(mutex_);
+    job_left_.wait(lock, [&] { return started_ == seat; });
+  }
+
   // Reports a failure once. Later jobs try again quietly, and run on the helpers that there are.
   void start_helpers(int count) {
     try {
       for (; helpers_ < count; ++helpers_) {
-        std::thread([this, seat = helpers_ + 1] { serve(seat); }).detach();
+        start_helper(helpers_ + 1);
         start_failed_ = false;
       }
     } catch (const std::system_error& error) {
@@ -219,6 +245,7 @@ class Pool {
 
   alignas(64) Ownership ownership_;
   int helpers_ = 0;
+  std::atomic<int> started_ = 0;
   bool start_failed_ = false;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> caller_asleep_ = false;

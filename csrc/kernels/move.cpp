@@ -1,18 +1,12 @@
 #include "kernels/move.h"
 
 #include "kernels/store.h"
+#include "kernels/strided.h"
 #include "simd/export.h"
 #include "simd/formats.h"
 
 namespace convops::CONVOPS_ISA {
 namespace {
-
-// Calls `body(i)` for vectors that cover `count` >= n elements. The last may overlap its neighbour.
-template <int n, class Body>
-CONVOPS_INLINE void cover(Index count, const Body& body) {
-  for (Index i = 0; i < count - n; i += n) body(i);
-  body(count - n);
-}
 
 template <class T>
 CONVOPS_INLINE void fill_zeros(T* target, Index count) {
@@ -51,14 +45,22 @@ CONVOPS_INLINE void gather_run(const Gather<T>& g, const Run& run, const S* plan
         asm("");
       });
     });
-  } else if (step == 2 && count >= n) {
-    // The second load starts one early, so that it ends on the last element that is wanted.
-    constexpr auto evens = [](int i) { return 2 * i + (2 * i >= n); };
+  } else if (step >= 2 && step <= (sizeof(S) == sizeof(T) ? lesser(n, 4) : 2) && count >= n) {
+    static_for<sizeof(S) == sizeof(T) ? lesser(n, 4) - 1 : 1>(
+        [&]<int I>() __attribute__((always_inline)) {
+          if (step != I + 2) return;
+          each_line([&](const S* source) {
+            cover<n>(count, [&](Index i) {
+              store(target + i, load_every<T, I + 2>(source + i * (I + 2)));
+            });
+          });
+        });
+  } else if (sizeof(S) == sizeof(T) && step == 2 && count > 2) {
+    const Index low = lesser(2 * count - 1, n), high = 2 * count - 1 - low;
     each_line([&](const S* source) {
-      cover<n>(count, [&](Index i) {
-        const S* pair = source + 2 * i;
-        store(target + i, shuffle<evens>(load_converted<T>(pair), load_converted<T>(pair + n - 1)));
-      });
+      const Vec<T> a = load_converted<T>(source, low, 1),
+                   b = load_converted<T>(source + low, high, 1);
+      store_first(target, unzip<0>(a, b), count);
     });
   } else if (sizeof(S) == sizeof(T) && step != 1) {
     each_line([&](const S* source) {
@@ -146,46 +148,11 @@ void scatter(const Scatter<T>& s) {
   });
 }
 
-template <class T>
-void transpose(const Transpose<T>& job) {
-  constexpr int n = kLanes<T>, q = kQuad<T>;
-  constexpr Index kRowBlock = 64;  // whose cache lines stay in L1 from one strip to the next
-  const Transpose<T> t = job;
-  for (Index matrix = 0; matrix < t.count; ++matrix) {
-    const T* source = t.source + matrix * t.source_stride;
-    const auto target = [&](Index j) {
-      return t.target + matrix * t.target_stride +
-             (t.target_rows != nullptr ? t.target_rows[j] : j * t.target_pitch);
-    };
-    if (t.rows < n || t.columns < q) {
-      for (Index j = 0; j < t.columns; ++j) {
-        T* row = target(j);
-        for (Index i = 0; i < t.rows; ++i) row[i] = source[i * t.source_pitch + j];
-      }
-      continue;
-    }
-    for (Index first = 0; first < t.rows; first += kRowBlock) {
-      const Index begin = lesser(first, t.rows - n), end = lesser(first + kRowBlock, t.rows);
-      cover<q>(t.columns, [&](Index j) __attribute__((always_inline)) {
-        T* rows[q];
-        CONVOPS_UNROLL
-        for (int k = 0; k < q; ++k) rows[k] = target(j + k) + begin;
-        cover<n>(end - begin, [&](Index i) __attribute__((always_inline)) {
-          Vec<T> columns[q];
-          load_columns(source + (begin + i) * t.source_pitch + j, t.source_pitch, columns);
-          CONVOPS_UNROLL
-          for (int k = 0; k < q; ++k) store(rows[k] + i, columns[k]);
-        });
-      });
-    }
-  }
-}
-
 }  // namespace
 
 template <class T>
 static constexpr MoveKernels<T> make_table(Tag<MoveKernels<T>>) {
-  return {gather<T>, scatter<T>, transpose<T>};
+  return {gather<T>, scatter<T>};
 }
 
 template const MoveKernels<float>& table();

@@ -16,6 +16,17 @@ constexpr int tile_rows(int vectors) {
 }
 constexpr int kMaxTileRows = 8;
 
+// Fetches ahead, and returns for how many of the next `steps` steps that will do. Memory can
+// deliver a line in about the time that a kilobyte and a half of multiply-adds take.
+template <int Sums>
+CONVOPS_INLINE Index pace(Lookahead* ahead, Index steps) {
+  constexpr Index kBytesPerLine = 1536, kStep = Sums * kVectorBytes;
+  if (ahead == nullptr || ahead->is_done()) return steps;
+  steps = lesser(steps, kVectorBytes == 64 ? 8 : 32);
+  ahead->fetch((steps * kStep + kBytesPerLine - 1) / kBytesPerLine);
+  return steps;
+}
+
 // Where one product of a batch lies.
 template <class T>
 struct Operands {
@@ -29,36 +40,41 @@ CONVOPS_INLINE void multiply(const OuterProduct<T>& p, const T* const (&a)[Rows]
   const Index a_step = p.a_step, b_step = p.b_step;
   for (const Segment *s = p.segments, *end = s + p.segment_count; s != end; ++s) {
     const T* b = panel + s->b;
-    Index k = s->a, left = s->depth;
+    Index k = s->a, rest = s->depth;
     do {
-      if constexpr (Vectors <= Rows) {
-        Vec<T> columns[Vectors];
-        CONVOPS_UNROLL
-        for (int j = 0; j < Vectors; ++j) columns[j] = load(b + j * kLanes<T>);
-        CONVOPS_UNROLL
-        for (int i = 0; i < Rows; ++i) {
-          const Vec<T> row = broadcast(a[i][k]);
+      const Index steps = pace<Rows * Vectors>(p.ahead, rest);
+      Index left = steps;
+      rest -= steps;
+      do {
+        if constexpr (Vectors <= Rows) {
+          Vec<T> columns[Vectors];
           CONVOPS_UNROLL
-          for (int j = 0; j < Vectors; ++j) {
-            sums[i * Vectors + j] = fma(row, columns[j], sums[i * Vectors + j]);
-          }
-        }
-      } else {
-        Vec<T> rows[Rows];
-        CONVOPS_UNROLL
-        for (int i = 0; i < Rows; ++i) rows[i] = broadcast(a[i][k]);
-        CONVOPS_UNROLL
-        for (int j = 0; j < Vectors; ++j) {
-          const Vec<T> column = load_once(b + j * kLanes<T>);
+          for (int j = 0; j < Vectors; ++j) columns[j] = load(b + j * kLanes<T>);
           CONVOPS_UNROLL
           for (int i = 0; i < Rows; ++i) {
-            sums[i * Vectors + j] = fma(rows[i], column, sums[i * Vectors + j]);
+            const Vec<T> row = broadcast(a[i][k]);
+            CONVOPS_UNROLL
+            for (int j = 0; j < Vectors; ++j) {
+              sums[i * Vectors + j] = fma(row, columns[j], sums[i * Vectors + j]);
+            }
+          }
+        } else {
+          Vec<T> rows[Rows];
+          CONVOPS_UNROLL
+          for (int i = 0; i < Rows; ++i) rows[i] = broadcast(a[i][k]);
+          CONVOPS_UNROLL
+          for (int j = 0; j < Vectors; ++j) {
+            const Vec<T> column = load_once(b + j * kLanes<T>);
+            CONVOPS_UNROLL
+            for (int i = 0; i < Rows; ++i) {
+              sums[i * Vectors + j] = fma(rows[i], column, sums[i * Vectors + j]);
+            }
           }
         }
-      }
-      k += a_step;
-      b += b_step;
-    } while (--left != 0);
+        k += a_step;
+        b += b_step;
+      } while (--left != 0);
+    } while (rest != 0);
   }
 }
 
@@ -76,10 +92,6 @@ const Panel* outer_tiles(const OuterProduct<T>& p, const Operands<T>& at, Index 
     const Index tail = panel->width - last * n, c = at.c + panel->c;
     if (tail <= 0 || tail > n) break;
     Vec<T> sums[Rows * Vectors];
-    CONVOPS_UNROLL
-    for (Vec<T>& sum : sums) sum = Vec<T>{};
-    multiply<T, Rows, Vectors>(p, a, at.b + panel->b, sums);
-
     const auto each = [&](const auto& body) __attribute__((always_inline)) {
       CONVOPS_UNROLL
       for (int i = 0; i < Rows; ++i) {
@@ -88,11 +100,18 @@ const Panel* outer_tiles(const OuterProduct<T>& p, const Operands<T>& at, Index 
         for (int j = 0; j < Vectors; ++j) body(sums[i * Vectors + j], i, j, offset + j * n);
       }
     };
+    each([&](Vec<T>&, int, int j, Index offset) {
+      if (j * kVectorBytes % 64 == 0) __builtin_prefetch(p.c + offset, 1);
+    });
     if (const T* bias = p.row_bias) {
-      each([&](Vec<T>& sum, int i, int, Index) { sum += bias[at.bias + row + i]; });
+      each([&](Vec<T>& sum, int i, int, Index) { sum = broadcast(bias[at.bias + row + i]); });
     } else if (const T* bias = p.column_bias) {
-      each([&](Vec<T>& sum, int, int j, Index) { sum += load(bias + at.bias + panel->c + j * n); });
+      each([&](Vec<T>& sum, int, int j, Index) { sum = load(bias + at.bias + panel->c + j * n); });
+    } else {
+      each([&](Vec<T>& sum, int, int, Index) { sum = Vec<T>{}; });
     }
+    multiply<T, Rows, Vectors>(p, a, at.b + panel->b, sums);
+
     if (const T* addend = p.finish.addend) {
       each([&](Vec<T>& sum, int, int j, Index offset) {
         sum += j < last || tail == n ? load(addend + offset) : load_first(addend + offset, tail);
@@ -139,10 +158,23 @@ void outer(const OuterProduct<T>& p) {
   // The rows are shared out evenly, since a tile of one or two would wait on the adder.
   const Index blocks = ceil_div(p.rows, tile_rows(static_cast<int>(vectors(p.panels))));
   const Index share = p.rows / blocks, extra = p.rows % blocks;
+  // The hardware takes a few lines to notice each new row of A.
+  constexpr Index kLine = 64 / sizeof(T);
+  const Index lines =
+      p.a_step == 1 && p.segment_count == 1 ? lesser(ceil_div(p.segments->depth, kLine), 2) : 0;
   for (Index i = 0; i < p.batch.count; ++i) {
     const Operands<T> at{p.a + i * p.batch.a, p.b + i * p.batch.b, i * p.batch.c, i * p.batch.bias};
     for (Index block = 0, row = 0; block < blocks; ++block) {
       const Index rows = share + (block < extra);
+      if (lines > 0) {
+        const bool wraps = block + 1 == blocks;
+        const T* next = at.a + (wraps ? p.batch.a : 0) + p.segments->a;
+        const Index* next_rows = p.a_rows + (wraps ? 0 : row + rows);
+        for (Index r = 0; r < share; ++r) {
+          for (Index line = 0; line < lines; ++line)
+            __builtin_prefetch(next + next_rows[r] + line * kLine);
+        }
+      }
       for (const Panel *panel = p.panels, *end = panel + p.panel_count; panel != end;) {
         panel = kTiles.of[rows - 1][vectors(panel) - 1](p, at, row, panel);
       }
@@ -202,8 +234,13 @@ void inner_tile(const InnerProduct<T>& p, const Operands<T>& at, Index row, Inde
   bool ragged = false;
   for (const Segment* s = p.segments; s != end; ++s) {
     ragged |= s->depth % n != 0;
-    for (Index ka = s->a, kb = s->b, stop = ka + s->depth - n; ka <= stop; ka += n, kb += n) {
-      step(ka, kb, [](const T* values) { return load_once(values); });
+    Index ka = s->a, kb = s->b;
+    for (Index rest = s->depth / n; rest != 0;) {
+      const Index steps = pace<Rows * kInnerColumns>(p.ahead, rest);
+      rest -= steps;
+      for (const Index stop = ka + steps * n; ka != stop; ka += n, kb += n) {
+        step(ka, kb, [](const T* values) { return load_once(values); });
+      }
     }
   }
   for (const Segment* s = p.segments; ragged && s != end; ++s) {

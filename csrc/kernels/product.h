@@ -4,6 +4,7 @@
 
 #include "core/array.h"
 #include "kernels/finish.h"
+#include "kernels/lookahead.h"
 
 namespace convops {
 
@@ -42,6 +43,7 @@ struct OuterProduct {
   const T* column_bias = nullptr;  // indexed like a row of C
   Finish<T> finish = {};
   Batch batch = {};
+  Lookahead* ahead = nullptr;
 };
 
 // C[i, j] (+)= sum over k of A[i, k] B[j, k], with vectors along k, which is contiguous in both.
@@ -60,6 +62,7 @@ struct InnerProduct {
   Index c_pitch;
   bool add;
   Batch batch = {};
+  Lookahead* ahead = nullptr;
 };
 
 constexpr int kMaxPanelVectors = 8;

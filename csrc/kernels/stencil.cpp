@@ -28,6 +28,7 @@ struct Channels {
 // Calls `body.operator()<Height>(column)` for every column.
 template <class T, class Body>
 CONVOPS_INLINE void each_column(const Stencil<T>& s, const Body& body) {
+  if (s.ahead != nullptr) s.ahead->fetch(s.ahead_lines);
   const Column* column = s.columns;
   static_for<kMaxColumnHeight>([&]<int I>() __attribute__((always_inline)) {
     for (Index left = s.columns_of_height[I + 1]; left != 0; --left) {

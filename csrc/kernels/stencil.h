@@ -4,6 +4,7 @@
 
 #include "core/array.h"
 #include "kernels/finish.h"
+#include "kernels/lookahead.h"
 
 namespace convops {
 
@@ -38,6 +39,8 @@ struct Stencil {
   const T* bias = nullptr;
   Finish<T> finish = {};  // without an addend
   Index planes = 1, source_plane = 0, target_plane = 0, weight_plane = 0, bias_plane = 0;
+  Lookahead* ahead = nullptr;
+  Index ahead_lines = 0;  // for each block of outputs
 };
 
 template <class T>

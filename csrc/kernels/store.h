@@ -18,7 +18,10 @@ CONVOPS_INLINE void clamp_all(Vec<T>* values, int count, const Finish<T>& finish
   if (!finish.clamps) return;
   const Vec<T> low = broadcast(finish.low), high = broadcast(finish.high);
   CONVOPS_UNROLL
-  for (int i = 0; i < count; ++i) values[i] = clamp(values[i], low, high);
+  for (int i = 0; i < count; ++i) values[i] = values[i] < low ? low : values[i];
+  if (finish.high == T{__builtin_inff()}) return;
+  CONVOPS_UNROLL
+  for (int i = 0; i < count; ++i) values[i] = high < values[i] ? high : values[i];
 }
 
 }  // namespace convops::CONVOPS_ISA

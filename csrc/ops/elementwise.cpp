@@ -2,26 +2,10 @@
 
 #include <utility>
 
-#include "core/integers.h"
-#include "core/isa.h"
-#include "core/scratch.h"
-#include "core/threads.h"
-#include "core/walk.h"
-#include "kernels/rows.h"
+#include "ops/pieces.h"
 
 namespace convops::cpu {
 namespace {
-
-constexpr Index kPiece = 1024;      // values held in L1 between the steps of a pass
-constexpr Index kTaskSize = 32768;  // values in one task
-
-// Calls `body(offsets, count)` in parallel for pieces that cover all `size` elements.
-template <int N, class Body>
-void for_each_piece(const RowWalk<N>& walk, Index size, const Body& body) {
-  parallel_for(ceil_div(size, kTaskSize), static_cast<double>(size), [&](Index task) {
-    walk.for_each(task * kTaskSize, lesser(size, (task + 1) * kTaskSize), kPiece, body);
-  });
-}
 
 template <class T>
 void run_epilogue(const Array& x, const Array& out, const Epilogue& epilogue) {
@@ -52,8 +36,8 @@ void run_derivative(Activation activation, const Array& gy, const Array& y, cons
   for_each_piece(walk, out.size(), [&](const auto& offsets, Index count) {
     alignas(kCacheLine) T gradient[kPiece], output[kPiece];
     rows.load(gy.at(offsets[1]), gy.dtype, strides[1], count, gradient);
-    rows.load(y.at(offsets[2]), y.dtype, strides[2], count, output);
-    rows.scale_by_derivative(gradient, output, count, activation);
+    rows.scale_by_derivative(gradient, read_row(y, offsets[2], strides[2], count, output), count,
+                             activation);
     rows.store(gradient, count, out.at(offsets[0]), out.dtype, strides[0], false);
   });
 }
@@ -67,7 +51,11 @@ void sum_channels(const Array& gy, const Array& gb, bool accumulate) {
   const Array plane = gy.slice(1, 0, 1);
   const RowWalk<1> walk({&plane});
   const Index channels = gy.shape[1], pixels = plane.size(), pixel_stride = walk.strides()[0];
-  const bool across = channels >= 4 && (pixels == 1 || std::abs(gy.strides[1]) < pixel_stride);
+  // Where pixels follow each other, several make one row.
+  const bool dense = gy.strides[1] == 1 && pixel_stride == channels;
+  const Index fold = dense && channels <= kPiece / 4 ? lesser(pixels, kPiece / 2 / channels) : 1;
+  const bool across =
+      (channels >= 4 || fold > 1) && (pixels == 1 || std::abs(gy.strides[1]) < pixel_stride);
   const Index block = across ? lesser(channels, kPiece) : ceil_div(kTaskSize, greater(pixels, 1));
   const Index parts = std::clamp<Index>(
       lesser(pixels * lesser(block, channels) / kTaskSize, kMaxTotals / channels), 1, kMaxParts);
@@ -80,18 +68,17 @@ void sum_channels(const Array& gy, const Array& gb, bool accumulate) {
     const Index begin = task % parts * part_size, end = lesser(pixels, begin + part_size);
     double* total = &totals[task % parts * channels + first];
     alignas(kCacheLine) T buffer[kPiece], sums[kPiece];
-    const auto read = [&](Index offset, Index stride, Index count) -> const T* {
-      const void* source = gy.at(first * gy.strides[1] + offset);
-      if (gy.dtype == kArithmeticType<T> && stride == 1) return static_cast<const T*>(source);
-      rows.load(source, gy.dtype, stride, count, buffer);
-      return buffer;
+    const auto read = [&](Index offset, Index stride, Index count) {
+      return read_row(gy, first * gy.strides[1] + offset, stride, count, buffer);
     };
     const auto add_pixels = [&](const auto& offsets, Index count) {
-      for (Index i = 0; i < count; ++i) {
-        const T* pixel = read(offsets[0] + i * pixel_stride, gy.strides[1], width);
-        rows.store(pixel, width, sums, kArithmeticType<T>, 1, i > 0);
+      for (Index i = 0; i < count; i += fold) {
+        const Index length = lesser(fold, count - i) * width;
+        const T* row = read(offsets[0] + i * pixel_stride, gy.strides[1], length);
+        rows.store(row, length, sums, kArithmeticType<T>, 1, i > 0);
       }
-      rows.store(sums, width, total, DType::f64, 1, true);
+      for (Index i = 0; i < lesser(fold, count); ++i)
+        rows.store(sums + i * width, width, total, DType::f64, 1, true);
     };
     const auto add_rows = [&](const auto& offsets, Index count) {
       for (Index c = 0; c < width; ++c) {
@@ -101,7 +88,7 @@ void sum_channels(const Array& gy, const Array& gb, bool accumulate) {
     for (Index from = begin; from < end; from += kTaskSize) {
       check_interrupt();
       const Index to = lesser(end, from + kTaskSize);
-      across ? walk.for_each(from, to, kStretch, add_pixels)
+      across ? walk.for_each(from, to, kStretch * greater(fold, 1), add_pixels)
              : walk.for_each(from, to, kPiece, add_rows);
     }
   });
