@@ -6,6 +6,7 @@ BUILD ?= build/dev
 CMAKE_ARGS ?=
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+QUICK ?=
 PACKAGE_ARGS ?=
 CUDA_BUILD ?= build/cuda
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
@@ -33,7 +34,7 @@ CUDAARCHS ?= $(patsubst 90,90a,$(or $(GPU),90))-real
 SHELL := /usr/bin/env bash
 .NOTPARALLEL:
 .PHONY: test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
-.PHONY: help demo test bench lint format check-package check-all build configure clean
+.PHONY: help demo test test-paths sanitize bench lint format check-package check-all build configure clean
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -48,6 +49,12 @@ test: $(call needs,test) configure  ## Run the C++ tests, then the Python tests
 
 bench: $(call needs,bench) build  ## Time us beside PyTorch; narrow it with FAMILY=3x3, or see BENCH_ARGS=-h
 	$(PY) -m benchmarks $(if $(FAMILY),--family $(FAMILY)) $(BENCH_ARGS)
+
+test-paths: $(call needs,build)  ## Run the C++ tests on emulated AVX2, AVX-512 and NEON; QUICK=1 for less
+	$(PY) tools/run_cpp_tests.py emulators --jobs $(JOBS) $(if $(QUICK),--quick)
+
+sanitize: $(call needs,build)  ## Run the C++ tests under ASan, UBSan and TSan; QUICK=1 for less
+	$(PY) tools/run_cpp_tests.py sanitizers --jobs $(JOBS) $(if $(QUICK),--quick)
 
 test-cuda:  ## Test the CUDA kernels: on an emulator, then as far as nvcc and a GPU allow
 	@echo "Emulator: yes. Compiled by nvcc: $(if $(NVCC),yes,no). On a GPU: $(if $(and $(NVCC),$(GPU)),yes,no)."
@@ -84,7 +91,7 @@ check-package: $(call needs,package)  ## Build an sdist and its wheel; test that
 	$(PY) tools/check_package.py $(PACKAGE_ARGS)
 
 check-all: PYTEST_ARGS = -m "slow or not slow" --hypothesis-profile=thorough
-check-all: $(call needs,torch) lint test check-package  ## Every check, each in its full form
+check-all: $(call needs,torch) lint test test-paths sanitize check-package  ## Every check, each in its full form
 
 build: configure  ## Build the CPU modules in place
 	cmake --build $(BUILD) -j $(JOBS) --target _cpu
