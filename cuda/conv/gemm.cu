@@ -16,11 +16,9 @@ namespace {
 constexpr int kTensorRun = 8;
 
 bool uses_tensor_cores(const Device& device, const Correlation& c, const Array& other) {
-  const auto is_near = [](const Array& array) { return std::abs(array.strides[1]) < 1 << 27; };
   const bool has_type =
       c.x.dtype == DType::f16 || (c.x.dtype == DType::bf16 && device.architecture >= 80);
-  return has_type && other.dtype == c.x.dtype && c.arithmetic == DType::f32 && !c.log_quantize &&
-         is_near(c.x) && is_near(other);
+  return has_type && other.dtype == c.x.dtype && c.arithmetic == DType::f32 && !c.log_quantize;
 }
 
 bool is_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }

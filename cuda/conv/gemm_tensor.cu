@@ -6,6 +6,8 @@ namespace {
 
 constexpr int kRun = 8, kPanelLines = 64, kLineBytes = 128, kPanelBytes = kPanelLines * kLineBytes;
 
+__device__ std::uint16_t zero = 0;
+
 // Where a run lies in a panel. Runs trade places, so that those of 8 lines meet different banks.
 CONVOPS_DEVICE unsigned swizzled(unsigned line, unsigned run) {
   return line * kLineBytes + (run ^ line % 8) * 16;
@@ -56,7 +58,8 @@ struct Panels {
     constexpr int kPerPanel = kPanelLines * 8 / kThreads, kRuns = kRows * 8 / kThreads;
     constexpr int kAtOnce = std::min(kRuns, 4);
     const bool is_deep = operand.run_side == kDeep, by_run = operand.lane_side == operand.run_side;
-    const int stride = static_cast<int>(operand.sides[operand.run_side].digits[0].stride);
+    const Side& side = operand.sides[operand.run_side];
+    const Index bytes_apart = 2 * side.digits[0].stride;
     const auto place = [&](unsigned i, unsigned& line, unsigned& run) {
       const unsigned slot = threadIdx.x + i % kPerPanel * kThreads;
       line = by_run ? slot / 8 : slot % kPanelLines;
@@ -65,19 +68,35 @@ struct Panels {
     };
 #pragma unroll 1
     for (int first = 0; first < kRuns; first += kAtOnce) {
-      std::uint32_t values[kAtOnce][kRun];
+      Spaced<std::uint16_t> sources[kAtOnce];
+      int counts[kAtOnce];
       unsigned line = 0, run = 0;
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         const unsigned panel = place(first + i, line, run);
-        const auto [across, along] =
+        const auto [a, b] =
             read_entries(own + (is_deep ? panel * kPanelLines + line : panel * 8 + run),
                          deep + (is_deep ? run : line));
-        const int count = operand.holds(across, along) ? across.count() + along.count() : 0;
-        const Spaced<std::uint16_t> source{
-            reinterpret_cast<const void*>(across.offset + along.offset), 2 * stride};
+        // A run in the padding reads one zero again and again, which spares each load its test.
+        const bool holds = operand.holds(a, b);
+        sources[i] = {holds ? reinterpret_cast<const void*>(a.offset + b.offset) : &zero,
+                      holds ? bytes_apart : 0};
+        counts[i] = a.count() + b.count();
+      }
+      std::uint32_t values[kAtOnce][kRun] = {};
+      const auto read = [&](int begin, int end, bool whole) {
 #pragma unroll
-        for (int j = 0; j < kRun; ++j) values[i][j] = source.load(j, j < count);
+        for (int i = 0; i < kAtOnce; ++i) {
+#pragma unroll
+          for (int j = begin; j < end; ++j)
+            values[i][j] = sources[i].template load<std::uint32_t>(whole || j < counts[i]);
+        }
+      };
+      if (side.first_length % kRun == 0) {
+        read(0, kRun, true);
+      } else {
+        read(0, kRun / 2, false);
+        if (side.first_length > kRun / 2) read(kRun / 2, kRun, false);
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {

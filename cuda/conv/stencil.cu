@@ -134,19 +134,19 @@ __global__ void __launch_bounds__(Stencil::kThreads, Shape::kResident)
     if (sink.is_plain(s.x.dtype)) {
       sink.rectify(sums);
       const S* const y = sink.out.as<S>() + y_offset;
-      const int bytes_apart = s.strip_stride * int{sizeof(S)};
+      const Index bytes_apart = s.strip_stride * Index{sizeof(S)};
       if (kIn == kOut || threads.stores_packs) {
-        const Spaced<Pack<S, kOut>> strip{y, bytes_apart};
+        Spaced<Pack<S, kOut>> strip{y, bytes_apart};
 #pragma unroll
-        for (int i = 0; i < kStrip; ++i) strip.store(i, mask >> i & 1, convert<S>(sums[i]));
+        for (int i = 0; i < kStrip; ++i) strip.store(mask & 1U << i, convert<S>(sums[i]));
         return;
       }
 #pragma unroll
       for (int v = 0; v < kOut; ++v) {
         if (v >= channels) break;
-        const Spaced<S> strip{y + v * s.y_channel_stride, bytes_apart};
+        Spaced<S> strip{y + v * s.y_channel_stride, bytes_apart};
 #pragma unroll
-        for (int i = 0; i < kStrip; ++i) strip.store(i, mask >> i & 1, convert<S>(sums[i][v]));
+        for (int i = 0; i < kStrip; ++i) strip.store(mask & 1U << i, convert<S>(sums[i][v]));
       }
       return;
     }
@@ -186,9 +186,8 @@ bool stencil_applies(const Correlation& c) {
   for (int axis = 0; axis < c.rank(); ++axis) {
     const Slide& s = c.axes[axis];
     const double step = static_cast<double>(s.in_step) * s.out_step * s.tap_step;
-    const Index stride = std::max(std::abs(c.x.strides[2 + axis]), std::abs(c.y.strides[2 + axis]));
     const Index first = touched(s, c.x.shape[2 + axis]).first;
-    fits &= step * kWarp < kLongest && step * stride < 1 << 22;
+    fits &= step * kWarp < kLongest;
     for (const Index position :
          {s.in_origin - first, s.last_input() - first, s.out_origin, s.last_output()}) {
       fits &= std::abs(position) < (1 << 29) + (1 << 28);
@@ -268,8 +267,8 @@ Stencil::Stencil(const Correlation& c, bool reads_y)
   strips = Divisor(ceil_div(places, least * spread * strip) * lesser(least * spread, places));
   window_spacing = Divisor(least * spread * along.in_step);
   output_spacing = Divisor(least * spread * along.out_step);
-  window_stride = static_cast<int>(window_spacing.value * along.x_stride);
-  strip_stride = static_cast<int>(output_spacing.value * along.y_stride);
+  window_stride = window_spacing.value * along.x_stride;
+  strip_stride = output_spacing.value * along.y_stride;
   chunk = is_uniform && ceil_div(along.taps, tap_spacing.value) > 3 ? 8 : 3;
 }
 

@@ -39,14 +39,14 @@ struct StencilShape {
   static constexpr int kStrip = kOut == 1 ? 16 : 8, kWindow = kStrip + kChunk - 1;
   // Blocks on a multiprocessor, which sets how many registers a thread may have.
   static constexpr int kResident = std::is_same_v<S, AnyFloat> || (kOut > 1 && kChunk > 3) ? 2
-                                   : kOut > 1                                 ? 3
-                                   : kChunk > 3                               ? 4
-                                                                              : 6;
+                                   : kOut > 1                                              ? 3
+                                   : kChunk > 3                                            ? 4
+                                                                                           : 6;
 
   // Reads the elements whose bit is set in `mask`. The others are zero.
   template <int W, int kCount>
   static CONVOPS_DEVICE void load(Pack<T, W> (&values)[kCount], const Floats& array, Index offset,
-                                  int stride, unsigned mask) {
+                                  Index stride, unsigned mask) {
     if constexpr (std::is_same_v<S, AnyFloat>) {
       if (array.dtype == DType::f32) return load(values, array.as<float>() + offset, stride, mask);
       if (array.dtype == DType::f64) return load(values, array.as<double>() + offset, stride, mask);
@@ -58,13 +58,13 @@ struct StencilShape {
   }
 
   template <int W, int kCount, class From>
-  static CONVOPS_DEVICE void load(Pack<T, W> (&values)[kCount], const From* first, int stride,
+  static CONVOPS_DEVICE void load(Pack<T, W> (&values)[kCount], const From* first, Index stride,
                                   unsigned mask) {
-    const Spaced<Pack<From, W>> source{first, stride * int{sizeof(From)}};
+    Spaced<Pack<From, W>> source{first, stride * Index{sizeof(From)}};
     Pack<From, W> stored[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      stored[i] = source.load(i, mask >> i & 1);
+      stored[i] = source.load(mask & 1U << i);
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values[i] = convert<T>(stored[i]);
@@ -82,7 +82,7 @@ struct Stencil {
   StencilAxis outer, across, along;            // lanes lie `across` in C order. Strips lie `along`
   Divisor place_spacing, tap_spacing, strips;  // a strip's places, and a chunk's taps, lie apart
   Divisor window_spacing, output_spacing;      // of a strip's places, in positions of x and y
-  int window_stride, strip_stride;             // the same in memory
+  Index window_stride, strip_stride;           // the same in memory
 
   int vector_inputs, vector_outputs, chunk;  // of the StencilShape
   Divisor vectors;                           // of output channels, in a group

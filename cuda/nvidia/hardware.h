@@ -130,44 +130,41 @@ CONVOPS_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
-// Evenly spaced values in global memory, some of which are left out. Each costs one instruction for
-// its address and one predicated access; from plain C++ the compiler makes three times as many.
+// Walks over evenly spaced values in global memory, and leaves out those whose `wanted` is 0. A
+// step is one addition and one predicated access; from plain C++ the compiler makes twice as much.
 template <class P>
 struct Spaced {
-  const void* first;
-  int bytes_apart;
+  const void* next;
+  Index bytes_apart;
 
-#define CONVOPS_IF_VALID(access)                                                                   \
-  "{ .reg .pred p; .reg .u64 a; setp.ne.u32 p, %7, 0; mad.wide.s32 a, %5, %6, %4; @p " access "; " \
-                                                                                              "}"
-#define CONVOPS_ACCESS(text)                                    \
-  asm volatile(CONVOPS_IF_VALID(text)                           \
-               : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) \
-               : "l"(first), "r"(bytes_apart), "r"(i), "r"(unsigned{valid}))
+#define CONVOPS_STEP(access)                                                                \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %6, 0; @p " access "; add.s64 %4, %4, %5; }" \
+               : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]), "+l"(next)                 \
+               : "l"(bytes_apart), "r"(wanted))
 
-  // Zeros, with nothing read, unless `valid`.
-  CONVOPS_DEVICE P load(int i, bool valid) const {
+  // Gives zeros for one that is left out. A wider result has it in its low bits.
+  template <class Result = P>
+  CONVOPS_DEVICE Result load(unsigned wanted) {
     std::uint32_t w[4] = {};
-    if constexpr (sizeof(P) == 2) CONVOPS_ACCESS("ld.global.u16 %0, [a]");
-    if constexpr (sizeof(P) == 4) CONVOPS_ACCESS("ld.global.u32 %0, [a]");
-    if constexpr (sizeof(P) == 8) CONVOPS_ACCESS("ld.global.v2.u32 {%0, %1}, [a]");
-    if constexpr (sizeof(P) == 16) CONVOPS_ACCESS("ld.global.v4.u32 {%0, %1, %2, %3}, [a]");
-    P value;
+    if constexpr (sizeof(P) == 2) CONVOPS_STEP("ld.global.u16 %0, [%4]");
+    if constexpr (sizeof(P) == 4) CONVOPS_STEP("ld.global.u32 %0, [%4]");
+    if constexpr (sizeof(P) == 8) CONVOPS_STEP("ld.global.v2.u32 {%0, %1}, [%4]");
+    if constexpr (sizeof(P) == 16) CONVOPS_STEP("ld.global.v4.u32 {%0, %1, %2, %3}, [%4]");
+    Result value;
     memcpy(&value, w, sizeof value);
     return value;
   }
 
-  CONVOPS_DEVICE void store(int i, bool valid, const P& value) const {
+  CONVOPS_DEVICE void store(unsigned wanted, const P& value) {
     std::uint32_t w[4] = {};
     memcpy(w, &value, sizeof value);
-    if constexpr (sizeof(P) == 2) CONVOPS_ACCESS("st.global.u16 [a], %0");
-    if constexpr (sizeof(P) == 4) CONVOPS_ACCESS("st.global.u32 [a], %0");
-    if constexpr (sizeof(P) == 8) CONVOPS_ACCESS("st.global.v2.u32 [a], {%0, %1}");
-    if constexpr (sizeof(P) == 16) CONVOPS_ACCESS("st.global.v4.u32 [a], {%0, %1, %2, %3}");
+    if constexpr (sizeof(P) == 2) CONVOPS_STEP("st.global.u16 [%4], %0");
+    if constexpr (sizeof(P) == 4) CONVOPS_STEP("st.global.u32 [%4], %0");
+    if constexpr (sizeof(P) == 8) CONVOPS_STEP("st.global.v2.u32 [%4], {%0, %1}");
+    if constexpr (sizeof(P) == 16) CONVOPS_STEP("st.global.v4.u32 [%4], {%0, %1, %2, %3}");
   }
 
-#undef CONVOPS_ACCESS
-#undef CONVOPS_IF_VALID
+#undef CONVOPS_STEP
 };
 
 #define CONVOPS_COPY_ASYNC(cache)                                                        \

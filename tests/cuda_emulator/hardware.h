@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "emulator.h"
 #include "frame/stream.h"
@@ -111,18 +112,21 @@ void store_aligned(void* address, const P& value) {
 template <class P>
 struct Spaced {
   static_assert(sizeof(P) <= 16);
-  const void* first;
-  int bytes_apart;
+  const void* next;
+  Index bytes_apart;
 
-  P load(int i, bool valid) const { return valid ? load_aligned<P>(at(i)) : P{}; }
-
-  void store(int i, bool valid, const P& value) const {
-    if (valid) store_aligned(at(i), value);
+  template <class Result = P>
+  Result load(unsigned wanted) {
+    const void* const address = step();
+    return wanted != 0 ? load_aligned<P>(address) : P{};
   }
 
-  void* at(int i) const {
-    return const_cast<char*>(static_cast<const char*>(first)) + Index{i} * bytes_apart;
+  void store(unsigned wanted, const P& value) {
+    void* const address = const_cast<void*>(step());
+    if (wanted != 0) store_aligned(address, value);
   }
+
+  const void* step() { return std::exchange(next, static_cast<const char*>(next) + bytes_apart); }
 };
 
 template <int kBytes, bool kReused = true>
