@@ -56,19 +56,35 @@ def random_array(shape, dtype, order: str, seed: int):
     return cupy.from_dlpack(torch.randn(shape, generator=generator, dtype=kind, device="cuda"))
 
 
-def make_passes(layer: Layer, dtype, order: str) -> tuple[dict[str, Call], dict[str, Call]]:
-    """Ours and PyTorch's. Our weights are always in C order."""
-    x, gy = (
-        random_array(layer.x_shape, dtype, order, 1),
-        random_array(layer.y_shape, dtype, order, 3),
+def make_operands(layer: Layer, dtype, order: str) -> tuple:
+    """x, w and gy. The weights are always in C order."""
+    return (
+        random_array(layer.x_shape, dtype, order, seed=1),
+        random_array(layer.w_shape, dtype, "c", seed=2),
+        random_array(layer.y_shape, dtype, order, seed=3),
     )
-    w = random_array(layer.w_shape, dtype, "c", 2)
-    return our_passes(layer, x, w, gy), torch_passes(layer, x, w, gy, order)
+
+
+def make_passes(layer: Layer, dtype, order: str) -> tuple[dict[str, Call], dict[str, Call]]:
+    """Ours and PyTorch's."""
+    operands = make_operands(layer, dtype, order)
+    return our_passes(layer, *operands), torch_passes(layer, *operands, order)
 
 
 def disagreement(ours, theirs: torch.Tensor) -> float:
     theirs = theirs.float().reshape(ours.shape)
     return float((torch.from_dlpack(ours) - theirs).abs().max() / theirs.abs().max())
+
+
+def check(layer: Layer, dtype, order: str, name: str, ours, theirs: torch.Tensor) -> None:
+    tolerance = TOLERANCES[np.dtype(dtype).name]
+    if disagreement(ours, theirs) <= tolerance:
+        return
+    # Some of PyTorch's kernels round long sums to float16 on the way. Its float64 decides.
+    operands = (array.astype(np.float64) for array in make_operands(layer, dtype, order))
+    error = disagreement(ours, torch_passes(layer, *operands, order)[name]())
+    if not error <= tolerance:
+        raise AssertionError(f"{layer}, {name}, order {order}: off by {error:.2g}")
 
 
 def gpu_layers() -> list[Layer]:
@@ -83,9 +99,7 @@ def run(dtype, options: Options) -> list[LayerResult]:
         for order in options.orders:
             ours, theirs = make_passes(layer, dtype, order)
             for name in options.passes:
-                error = disagreement(ours[name](), theirs[name]())
-                if not error <= TOLERANCES[type_name]:
-                    raise AssertionError(f"{layer}, {name}, order {order}: off by {error:.2g}")
+                check(layer, dtype, order, name, ours[name](), theirs[name]())
                 calls = {"ours": ours[name], "PyTorch": theirs[name]}
                 times = time_in_turns(calls, options.budget / 20, device_time)
                 result = LayerResult(

@@ -28,11 +28,11 @@ Slide backward_slide(const ConvProblem& problem, int axis, Index length, Index f
   slide.full_phases = lesser(slide.phases, filter - slide.w_origin);
   const Index first = ceil_div(-shift - (slide.phases - 1) * dilation, stride);
   slide.places = floor_div(length - 1 - shift, stride) + 1 - first;
-  slide.tap_step = dilation / (stride / period);
+  slide.tap_step = slide.taps > 1 ? dilation / (stride / period) : 1;
   slide.in_origin = first - (slide.taps - 1) * slide.tap_step;
   slide.out_origin = first * stride + shift;
   slide.out_step = stride;
-  slide.phase_step = dilation;
+  slide.phase_step = slide.phases > 1 ? dilation : 1;
   return slide;
 }
 

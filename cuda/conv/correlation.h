@@ -31,7 +31,7 @@ struct Slide {
 // are.
 struct Weights : Array {
   Index groups = 1, group_stride = 0;
-  bool is_packed = false;  // by repack
+  bool has_whole_runs = false;  // whether `repack` has padded the inputs with zeros
 
   Weights(const Array& w, Index groups);
   Weights transposed() const;

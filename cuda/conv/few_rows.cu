@@ -5,6 +5,7 @@
 #include "conv/kernels.h"
 #include "conv/sink.h"
 #include "frame/divisor.h"
+#include "frame/power_of_two.h"
 
 namespace convops::cuda {
 namespace {
@@ -17,6 +18,7 @@ struct Rows {
   int rows, inputs, outputs, part_inputs;
   Divisor row_blocks, column_blocks;  // a warp's digits. The part follows
   int warps;
+  bool log_quantize;
 };
 
 // With kAlongInputs a warp has one output, and its lanes share the inputs. Otherwise each lane has
@@ -38,17 +40,27 @@ __global__ void __launch_bounds__(kThreads)
   const S* const w = static_cast<const S*>(p.w) + (kAlongInputs ? column * p.w_stride : column);
 
   Pack<T, kWidth> sums[kRows] = {};
-#pragma unroll 4
-  for (int k = begin + (kAlongInputs ? lane * kWidth : 0); k < end;
-       k += kAlongInputs ? kWarp * kWidth : 1) {
-    const auto weights = convert<T>(load_pack<kWidth>(w + (kAlongInputs ? k : k * p.w_stride)));
+  with_constant(p.log_quantize, [&](auto quantizes) {
+    const auto read = [&]<int W>(const Pack<S, W>& stored) {
+      Pack<T, W> values = convert<T>(stored);
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      const auto data = convert<T>(load_pack<kInputs>(x + (row < rows ? row : 0) * p.x_stride + k));
+      for (int i = 0; quantizes && i < W; ++i) values[i] = nearest_power_of_two(values[i]);
+      return values;
+    };
+    constexpr int kStep = kAlongInputs ? kWarp * kWidth : 1,
+                  kUnroll = decltype(quantizes)::value ? 2 : 4;
+#pragma unroll kUnroll
+    for (int k = begin + (kAlongInputs ? lane * kWidth : 0); k < end; k += kStep) {
+      const auto weights = read(load_pack<kWidth>(w + (kAlongInputs ? k : k * p.w_stride)));
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) sums[row][i] += data[i % kInputs] * weights[i];
+      for (int row = 0; row < kRows; ++row) {
+        if (quantizes && row >= rows) break;
+        const auto data = read(load_pack<kInputs>(x + (row < rows ? row : 0) * p.x_stride + k));
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) sums[row][i] += data[i % kInputs] * weights[i];
+      }
     }
-  }
+  });
   admit_next_kernel();
 
   T totals[kRows * kWidth];
@@ -79,14 +91,14 @@ bool has_packs(const Array& matrix, int axis) {
 }  // namespace
 
 bool few_rows_applies(const Correlation& c) {
-  return c.rank() == 0 && c.w.groups == 1 && c.x.dtype == c.w.dtype && !c.log_quantize &&
+  return c.rank() == 0 && c.w.groups == 1 && c.x.dtype == c.w.dtype &&
          (c.arithmetic == DType::f64) == (c.x.dtype == DType::f64) && c.w.inputs() < 1 << 30 &&
          c.y.size() < 1 << 28 && c.x.strides[1] == 1 &&
          (has_packs(c.w, 0) || (has_packs(c.w, 1) && has_packs(c.x, 1)));
 }
 
 void few_rows(Stream& stream, const Correlation& c, const Epilogue& epilogue) {
-  constexpr Index kWarpsPerMultiprocessor = 16, kFewestSteps = 16;
+  constexpr Index kWarpsPerMultiprocessor = 32, kFewestSteps = 16;
   const bool along_inputs = !has_packs(c.w, 0);
   const auto narrow = [](Index value) { return static_cast<int>(value); };
   Rows p{c.x.data,
@@ -98,6 +110,7 @@ void few_rows(Stream& stream, const Correlation& c, const Epilogue& epilogue) {
          narrow(c.x.shape[0]),
          narrow(c.w.inputs()),
          narrow(c.w.outputs())};
+  p.log_quantize = c.log_quantize;
   p.row_blocks = Divisor(ceil_div(p.rows, kRows));
   p.column_blocks = Divisor(along_inputs ? p.outputs : ceil_div(p.outputs, kWarp * kWidth));
   const Index pieces = Index{p.row_blocks.value} * p.column_blocks.value;
@@ -110,7 +123,7 @@ void few_rows(Stream& stream, const Correlation& c, const Epilogue& epilogue) {
   const Index parts = ceil_div(p.inputs, p.part_inputs);
   p.warps = narrow(pieces * parts);
   report_choice("few_rows", parts);
-  write_in_parts(stream, c.arithmetic, parts, false, c.y, epilogue,
+  write_in_parts(stream, c.arithmetic, {parts}, c.y, epilogue,
                  [&](const Array& y, const Sink& sink) {
                    p.y_row_stride = y.strides[0];
                    p.y_column_stride = y.strides[1];

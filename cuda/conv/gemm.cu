@@ -42,9 +42,9 @@ Matrix unfolded_input(const Correlation& c, Order order, int pixel_side) {
   if (order.channels_first) taps.start(c.w.inputs(), c.x.strides[1], order.run);
   for (int axis = c.rank() - 1; axis >= 0; --axis) {
     const Slide& s = c.axes[axis];
-    const int count = static_cast<int>(lesser(s.taps, INT32_MAX));
+
     x.append_axis(pixel_side, s.places,
-                  {s.in_origin, s.in_step, s.tap_step, c.x.shape[2 + axis], count},
+                  {s.in_origin, s.in_step, s.tap_step, c.x.shape[2 + axis], s.taps},
                   c.x.strides[2 + axis]);
   }
   if (!order.channels_first) taps.append(c.w.inputs(), c.x.strides[1]);
@@ -58,9 +58,9 @@ Matrix unfolded_output(const Correlation& c, const Array& y, int pixel_side) {
   matrix.sides[1 - pixel_side].append(c.w.outputs(), y.strides[1]);
   for (int axis = c.rank() - 1; axis >= 0; --axis) {
     const Slide& s = c.axes[axis];
-    const int count = static_cast<int>(lesser(s.phases, INT32_MAX));
+
     matrix.append_axis(pixel_side, s.places,
-                       {s.out_origin, s.out_step, s.phase_step, y.shape[2 + axis], count},
+                       {s.out_origin, s.out_step, s.phase_step, y.shape[2 + axis], s.phases},
                        y.strides[2 + axis]);
   }
   matrix.sides[pixel_side].append(y.shape[0], y.strides[0]);
@@ -86,7 +86,7 @@ Matrix unfolded_weights(const Correlation& c, const Weights& w, Order order, int
 // `channel_side` begins with channels, which are what tensor cores gather if nothing is aligned.
 Operand operand_for(const Matrix& matrix, const Array& array, const Correlation& c, bool tensor,
                     int channel_side) {
-  Operand operand{matrix, Floats(array)};
+  Operand operand{matrix, Floats(array), static_cast<int>(item_size(array.dtype))};
   operand.lane_side = matrix.nearer_side();
   operand.run_side = tensor ? channel_side : kOwn;
   if (!tensor && (array.dtype != c.arithmetic || c.log_quantize)) {
@@ -115,7 +115,7 @@ std::string name_of(const Tile& tile) {
 // The tile and the split with the least time, in cycles of the busiest multiprocessor.
 Choice choose(const Device& device, std::span<const Tile> tiles, const Operand& a, const Operand& b,
               Index groups, Index most_parts) {
-  constexpr double kStartCycles = 4000, kLatency = 1000, kSumCycles = 5000;
+  constexpr double kStartCycles = 4000, kLatency = 2000, kSumCycles = 5000;
   const Index m = a.sides[kOwn].size, n = b.sides[kOwn].size, k = a.sides[kDeep].size;
   const Tuning& wish = tuning();
   Choice best;
@@ -152,26 +152,25 @@ Choice choose(const Device& device, std::span<const Tile> tiles, const Operand& 
 // `unfold` gives the matrix c of the result, or of scratch in its shape.
 template <class Unfold>
 void multiply(Stream& stream, const Correlation& c, bool tensor, const Operand& a, const Operand& b,
-              const Array& result, const Epilogue& epilogue, bool parts_channels_last,
-              const Unfold& unfold) {
+              const Array& result, const Epilogue& epilogue, Parts parts, const Unfold& unfold) {
   const auto tiles = tensor ? tensor_tiles() : scalar_tiles(c.arithmetic);
   const Choice choice =
       choose(stream.device, tiles, a, b, c.w.groups, c.fills_y ? most_parts(c, result) : 1);
   const Tile& tile = *choice.tile;
-  report_choice(name_of(tile), choice.parts);
-  write_in_parts(stream, c.arithmetic, choice.parts, parts_channels_last, result, epilogue,
-                 [&](const Array& target, const Sink& sink) {
-                   Product p{{a, b}, unfold(target), sink, Divisor(c.w.outputs()), c.log_quantize};
-                   p.store_side = p.c.nearer_side();
-                   p.stores_packs = sink.is_aligned(4) && p.c.has_packs(p.store_side, 4);
-                   p.m_tiles = Divisor(ceil_div(a.sides[kOwn].size, tile.m));
-                   p.n_tiles = Divisor(ceil_div(b.sides[kOwn].size, tile.n));
-                   p.parts = Divisor(choice.parts);
-                   p.part_depth = static_cast<int>(choice.part_depth);
-                   tile.launch(
-                       stream, p,
-                       Index{p.m_tiles.value} * p.n_tiles.value * choice.parts * c.w.groups);
-                 });
+  parts.count = choice.parts;
+  parts.in_scratch |= parts.count > 1;
+  report_choice(name_of(tile), parts.count);
+  const auto start = [&](const Array& target, const Sink& sink) {
+    Product p{{a, b}, unfold(target), sink, Divisor(c.w.outputs()), c.log_quantize};
+    p.store_side = p.c.nearer_side();
+    p.stores_packs = sink.is_aligned(4) && p.c.has_packs(p.store_side, 4);
+    p.m_tiles = Divisor(ceil_div(a.sides[kOwn].size, tile.m));
+    p.n_tiles = Divisor(ceil_div(b.sides[kOwn].size, tile.n));
+    p.parts = Divisor(parts.count);
+    p.part_depth = static_cast<int>(choice.part_depth);
+    tile.launch(stream, p, Index{p.m_tiles.value} * p.n_tiles.value * parts.count * c.w.groups);
+  };
+  write_in_parts(stream, c.arithmetic, parts, result, epilogue, start);
 }
 
 }  // namespace
@@ -184,10 +183,14 @@ Weights gemm_weights(Stream& stream, Scratch& scratch, const Correlation& c) {
   const Order order = order_for(c, tensor);
   const Operand as_is = operand_for(unfolded_weights(c, w, order, kDeep), w, c, tensor, kDeep);
   if (as_is.route == Route::packs || c.log_quantize) return w;
-  if (tensor) return repack(stream, scratch, w, w.dtype, Innermost::inputs, kTensorRun);
+  const bool transposes = std::abs(w.strides[0]) > std::abs(w.strides[1]);
+  if (tensor) {
+    const bool along_n = !transposes && w.outputs() % kTensorRun == 0;
+    return repack(stream, scratch, w, w.dtype, along_n ? Innermost::outputs : Innermost::inputs,
+                  kTensorRun);
+  }
   const Side& nearer = as_is.sides[as_is.lane_side];
   if (c.pixels() < kManyPixels && nearer.digits[0].stride == 1) return w;
-  const bool transposes = std::abs(w.strides[0]) > std::abs(w.strides[1]);
   const bool along_k = transposes && c.pixels() < kManyPixels;
   return repack(stream, scratch, w, c.arithmetic, along_k ? Innermost::inputs : Innermost::outputs,
                 1);
@@ -197,20 +200,22 @@ void gemm(Stream& stream, const Correlation& c, const Epilogue& epilogue) {
   const bool tensor = uses_tensor_cores(stream.device, c, c.w);
   const Order order = order_for(c, tensor);
   Matrix w = unfolded_weights(c, c.w, order, kDeep);
-  if (tensor && c.w.is_packed) {  // zeros fill its last run
+  if (tensor && c.w.has_whole_runs) {
     w.sides[kDeep].first_length = static_cast<int>(w.sides[kDeep].digits[0].length.value);
   }
   multiply(stream, c, tensor, operand_for(unfolded_input(c, order, kOwn), c.x, c, tensor, kDeep),
-           operand_for(w, c.w, c, tensor, kDeep), c.y, epilogue, is_channels_last(c.y),
+           operand_for(w, c.w, c, tensor, kDeep), c.y, epilogue, {1, is_channels_last(c.y)},
            [&](const Array& y) { return unfolded_output(c, y, 0); });
 }
 
 void gemm_weight_gradient(Stream& stream, const Correlation& c, const Array& gw, bool accumulate) {
   const bool tensor = uses_tensor_cores(stream.device, c, c.y);
   const Order order = order_for(c, tensor);
+  Parts parts{1, order.channels_first};
+  if (order.channels_first && sum_filters_applies(gw)) parts = {1, true, true, sum_filters};
   multiply(stream, c, tensor, operand_for(unfolded_input(c, order, kDeep), c.x, c, tensor, kOwn),
            operand_for(unfolded_output(c, c.y, kDeep), c.y, c, tensor, kOwn), gw,
-           {{}, {}, {}, accumulate}, order.channels_first,
+           {{}, {}, {}, accumulate}, parts,
            [&](const Array& w) { return unfolded_weights(c, Weights(w, c.w.groups), order, 0); });
 }
 

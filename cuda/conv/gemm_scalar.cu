@@ -22,9 +22,14 @@ class ScalarCore {
     return side == kOwn && operand.route == Route::packs ? kPack : 1;
   }
 
+  template <class Body>
+  static CONVOPS_DEVICE void with_routes(const Product& /*p*/, const Body& body) {
+    body(AnyRoute{}, AnyRoute{});
+  }
+
   template <int kRows>
-  static CONVOPS_DEVICE void load(const Product& p, const Operand& operand, const Entry* own,
-                                  const Entry* deep, char* memory) {
+  static CONVOPS_DEVICE void load(AnyRoute, const Product& p, const Operand& operand,
+                                  const Entry* own, const Entry* deep, char* memory) {
     T* const tile = reinterpret_cast<T*>(memory);
     const auto copy = [&]<int kCount, bool kAlongK>() {
       constexpr int kRuns = kRows / kCount, kSlots = kRuns * kDepth;
@@ -55,9 +60,10 @@ class ScalarCore {
   }
 
   template <class LoadNext>
-  CONVOPS_DEVICE void multiply(const Product& /*p*/, const char* stage, const LoadNext& load_next) {
+  CONVOPS_DEVICE void multiply(AnyRoute, AnyRoute, const Product& /*p*/, bool is_full,
+                               const char* stage, const LoadNext& load_next) {
     load_next();
-    if (stage == nullptr) return;
+    if (!is_full) return;
     const T* const a = reinterpret_cast<const T*>(stage) + first_m();
     const T* const b = reinterpret_cast<const T*>(stage + kBytesOfA) + first_n();
 #pragma unroll kUnroll
@@ -130,7 +136,7 @@ class ScalarCore {
 
 constexpr Tile kFloatTiles[] = {
     tile_of<ScalarCore<float, 128, 128, 8, 8, 2>>(2700),
-    tile_of<ScalarCore<float, 256, 64, 16, 8, 2>>(2700),
+
     tile_of<ScalarCore<float, 256, 128, 16, 8, 1>>(5400),
     tile_of<ScalarCore<float, 128, 64, 8, 8, 3>>(1400),
     tile_of<ScalarCore<float, 64, 64, 8, 4, 4>>(850),

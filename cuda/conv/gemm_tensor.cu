@@ -13,12 +13,6 @@ CONVOPS_DEVICE unsigned swizzled(unsigned line, unsigned run) {
   return line * kLineBytes + (run ^ line % 8) * 16;
 }
 
-// Calls `body` with `flag` as a type.
-template <class Body>
-CONVOPS_DEVICE void with_constant(bool flag, const Body& body) {
-  flag ? body(std::true_type{}) : body(std::false_type{});
-}
-
 // An operand's tile is made of panels of 64 x 64. A panel's lines hold runs of 8 along whichever
 // side suits the operand's memory: the tensor cores can read it either way round.
 template <int kTileM, int kTileN, int kWarps, int kDeepStages, int kBlocks>
@@ -34,21 +28,28 @@ struct Panels {
   }
 
   template <int kRows>
-  static CONVOPS_DEVICE void load(const Product& /*p*/, const Operand& operand, const Entry* own,
-                                  const Entry* deep, char* tile) {
+  static CONVOPS_DEVICE void load(AnyRoute, const Product& p, const Operand& operand,
+                                  const Entry* own, const Entry* deep, char* tile) {
     if (operand.route != Route::packs) return gather<kRows>(operand, own, deep, tile);
+    with_constant(operand.run_side == kDeep,
+                  [&](auto is_deep) { load<kRows>(is_deep, p, operand, own, deep, tile); });
+  }
+
+  // The tag of an operand that comes in packs says whether they run along the sum.
+  template <int kRows, bool kIsDeep>
+  static CONVOPS_DEVICE void load(std::bool_constant<kIsDeep>, const Product& /*p*/,
+                                  const Operand& operand, const Entry* own, const Entry* deep,
+                                  char* tile) {
+    constexpr int kLines = kThreads / 8;  // that the block copies at once
     const unsigned run = threadIdx.x % 8, line = threadIdx.x / 8;
     char* const first = tile + swizzled(line, run);
-    constexpr int kLines = kThreads / 8;  // that the block copies at once
-    with_constant(operand.run_side == kDeep, [&](auto is_deep) {
-      const auto find = [&](int i) {
-        const int step = i * kLines;
-        if (is_deep) return read_entries(own + line + step, deep + run);
-        return read_entries(own + run + step / kPanelLines * 8, deep + line + step % kPanelLines);
-      };
-      copy_elements<kRows / kLines, 16, false>(
-          operand, find, [&](int i) { return first + i * kLines * kLineBytes; });
-    });
+    const auto find = [&](int i) {
+      const int step = i * kLines;
+      if (kIsDeep) return read_entries(own + line + step, deep + run);
+      return read_entries(own + run + step / kPanelLines * 8, deep + line + step % kPanelLines);
+    };
+    copy_elements<kRows / kLines, 16, false>(
+        operand, find, [&](int i) { return first + i * kLines * kLineBytes; });
   }
 
   // For runs that are scattered, cut short or not aligned.
@@ -107,6 +108,7 @@ struct Panels {
         store_aligned(tile + panel * kPanelBytes + swizzled(line, run), pairs);
       }
     }
+    publish_to_warpgroups();
   }
 
   // Stores this lane's share of a 16x8 result, whose corner is at (m, n).
@@ -130,20 +132,29 @@ struct Panels {
 template <class Shape>
 class WarpgroupCore : public Shape {
  public:
-  template <class LoadNext>
-  CONVOPS_DEVICE void multiply(const Product& p, const char* stage, const LoadNext& load_next) {
-    if (stage != nullptr) {
-      const char* const a = stage + group() % kGroupsM * kPanelBytes;
-      const char* const b = stage + Shape::kBytesOfA + group() / kGroupsM * kColumns * kLineBytes;
-      with_constant(p.operands[0].values.dtype == DType::f16, [&](auto is_half) {
-        with_constant(p.operands[0].run_side == kDeep, [&](auto deep_a) {
-          with_constant(p.operands[1].run_side == kDeep, [&](auto deep_b) {
-            using S = std::conditional_t<decltype(is_half)::value, Half, BFloat16>;
-            start_warpgroup_product<S, decltype(deep_a)::value, decltype(deep_b)::value>(sums_, a,
-                                                                                         b);
-          });
-        });
-      });
+  // A turn of the loop is so short that tests of the routes would slow it.
+  template <class Body>
+  static CONVOPS_DEVICE void with_routes(const Product& p, const Body& body) {
+    const auto& [a, b] = p.operands;
+    if (a.route != Route::packs || b.route != Route::packs) return body(AnyRoute{}, AnyRoute{});
+    with_sides(p, body);
+  }
+
+  template <class RouteA, class RouteB, class LoadNext>
+  CONVOPS_DEVICE void multiply(RouteA route_a, RouteB route_b, const Product& p, bool is_full,
+                               const char* stage, const LoadNext& load_next) {
+    const auto start = [&]<bool kDeepA, bool kDeepB>(std::bool_constant<kDeepA>,
+                                                     std::bool_constant<kDeepB>) {
+      const char* const a = stage + group_ % kGroupsM * kPanelBytes;
+      const char* const b = stage + Shape::kBytesOfA + group_ / kGroupsM * kColumns * kLineBytes;
+      p.operands[0].values.dtype == DType::f16
+          ? start_warpgroup_product<Half, kDeepA, kDeepB>(sums_, a, b)
+          : start_warpgroup_product<BFloat16, kDeepA, kDeepB>(sums_, a, b);
+    };
+    if constexpr (std::is_same_v<RouteA, AnyRoute>) {
+      if (is_full) with_sides(p, start);
+    } else {
+      if (is_full) start(route_a, route_b);
     }
     load_next();
     await_warpgroup_product(sums_);
@@ -151,8 +162,8 @@ class WarpgroupCore : public Shape {
 
   template <bool kAlongN, int kPitch>
   CONVOPS_DEVICE void spill(float* tile) const {
-    const int m = group() % kGroupsM * 64 + threadIdx.x / kWarp % 4 * 16;
-    const int n = group() / kGroupsM * kColumns;
+    const int m = group_ % kGroupsM * 64 + threadIdx.x / kWarp % 4 * 16;
+    const int n = group_ / kGroupsM * kColumns;
 #pragma unroll
     for (int j = 0; j < kColumns / 8; ++j) {
       Shape::template spill_fragment<kAlongN, kPitch>(tile, m, n + 8 * j, sums_ + 4 * j);
@@ -162,7 +173,15 @@ class WarpgroupCore : public Shape {
  private:
   static constexpr int kGroupsM = Shape::kM / 64;
   static constexpr int kColumns = Shape::kN / (Shape::kThreads / 128 / kGroupsM);
-  static CONVOPS_DEVICE unsigned group() { return threadIdx.x / 128; }
+  template <class Body>
+  static CONVOPS_DEVICE void with_sides(const Product& p, const Body& body) {
+    with_constant(p.operands[0].run_side == kDeep, [&](auto deep_a) {
+      with_constant(p.operands[1].run_side == kDeep, [&](auto deep_b) { body(deep_a, deep_b); });
+    });
+  }
+
+  // The shuffle tells the compiler that it is the same across the warp.
+  const unsigned group_ = __shfl_sync(kAllLanes, threadIdx.x / 128, 0);
 
   float sums_[kColumns / 2] = {};
 };
@@ -171,10 +190,16 @@ class WarpgroupCore : public Shape {
 template <class Shape>
 class WarpCore : public Shape {
  public:
+  template <class Body>
+  static CONVOPS_DEVICE void with_routes(const Product& /*p*/, const Body& body) {
+    body(AnyRoute{}, AnyRoute{});
+  }
+
   template <class LoadNext>
-  CONVOPS_DEVICE void multiply(const Product& p, const char* stage, const LoadNext& load_next) {
+  CONVOPS_DEVICE void multiply(AnyRoute, AnyRoute, const Product& p, bool is_full,
+                               const char* stage, const LoadNext& load_next) {
     load_next();
-    if (stage == nullptr) return;
+    if (!is_full) return;
     p.operands[0].values.dtype == DType::f16 ? multiply<Half>(p, stage)
                                              : multiply<BFloat16>(p, stage);
   }

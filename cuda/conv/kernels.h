@@ -11,6 +11,11 @@ Weights gemm_weights(Stream& stream, Scratch& scratch, const Correlation& c);
 void gemm(Stream& stream, const Correlation& c, const Epilogue& epilogue);
 void gemm_weight_gradient(Stream& stream, const Correlation& c, const Array& gw, bool accumulate);
 
+// sum_parts, for channels-last parts of a weight gradient in C order.
+bool sum_filters_applies(const Array& gw);
+void sum_filters(Stream& stream, const Array& first, Index count, Index spacing, const Array& gw,
+                 const Epilogue& epilogue);
+
 // Sliding windows in registers: for groups of few channels.
 bool stencil_applies(const Correlation& c);
 void stencil(Stream& stream, const Correlation& c, const Epilogue& epilogue);

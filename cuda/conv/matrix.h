@@ -27,11 +27,23 @@ struct alignas(16) Entry {
   CONVOPS_DEVICE int count() const { return static_cast<int>(low % (1 << kCountBits)); }
 };
 
-// An axis whose positions origin + place * step + tap * spacing may be outside 0 to length - 1.
+// An axis with taps at origin + place * step + tap * spacing, of which 0 to length - 1 are inside.
+struct Taps {
+  Index origin, step, spacing, length, count;
+};
+
+// The same, for an axis on which some taps fall outside.
 struct Window {
-  Index origin, step, spacing, length;
-  int taps;
+  Index origin, step, length;
+  Divisor spacing;
+  int span;            // the taps times their spacing
   std::uint32_t unit;  // 1 in its fields
+
+  // How many taps lie less than `distance` from the first.
+  CONVOPS_DEVICE int taps_within(Index distance) const {
+    const int bounded = static_cast<int>(lesser(greater(distance, 0), span));
+    return spacing.quotient(bounded + static_cast<int>(spacing.value) - 1);
+  }
 };
 
 struct Digit {
@@ -89,11 +101,8 @@ CONVOPS_DEVICE Entry locate(const Side& side, const Window* windows, int index, 
     int first = -value, last = -value;
     if (!digit.is_tap) {
       const Index start = window.origin + value * window.step;
-      first = 0, last = window.taps - 1;
-#pragma unroll 1
-      while (first < window.taps && start + first * window.spacing < 0) ++first;
-#pragma unroll 1
-      while (last >= 0 && start + last * window.spacing >= window.length) --last;
+      first = window.taps_within(-start);
+      last = window.taps_within(window.length - start) - 1;
     }
     entry.low -= first * window.unit;
     entry.high += last * window.unit;
@@ -112,22 +121,24 @@ struct Matrix {
   int window_count = 0, field_bits = Entry::kCountBits;
 
   // Adds an axis of an array, with its places to one side and its taps to the other.
-  void append_axis(int place_side, Index places, Window window, Index stride) {
-    const Index last =
-        window.origin + (places - 1) * window.step + (window.taps - 1) * window.spacing;
+  void append_axis(int place_side, Index places, const Taps& taps, Index stride) {
+    const Index span = taps.count * taps.spacing;
     int number = -1;
-    if (window.origin < 0 || last >= window.length) {
-      window.unit = 1U << field_bits;
-      field_bits += std::bit_width(window.taps - 1U) + 1;
-      if (field_bits > Entry::kFieldsEnd) {
-        throw std::length_error("on a GPU, a padded filter cannot have this many taps");
+    if (taps.origin < 0 ||
+        taps.origin + (places - 1) * taps.step + span - taps.spacing >= taps.length) {
+      const std::uint32_t unit = 1U << field_bits;
+      field_bits += std::bit_width<std::uint64_t>(taps.count - 1) + 1;
+      if (field_bits > Entry::kFieldsEnd || span > 1 << 30) {
+        throw std::length_error("on a GPU, a padded filter cannot be this large");
       }
       signs |= 1U << (field_bits - 1);
-      windows[number = window_count++] = window;
+      number = window_count++;
+      windows[number] = {
+          taps.origin, taps.step, taps.length, Divisor(taps.spacing), static_cast<int>(span), unit};
     }
-    origin += window.origin * stride;
-    sides[place_side].append(places, window.step * stride, number);
-    sides[1 - place_side].append(window.taps, window.spacing * stride, number, true);
+    origin += taps.origin * stride;
+    sides[place_side].append(places, taps.step * stride, number);
+    sides[1 - place_side].append(taps.count, taps.spacing * stride, number, true);
   }
 
   // Whether the element is in the array. If not, it reads as zero and is not written.

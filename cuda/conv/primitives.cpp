@@ -15,16 +15,25 @@ namespace {
 
 enum class Family { gemm, stencil, few_rows };
 
-// Channels are those of one group. A matrix product pays once it has enough of them to reuse.
+// Whether a matrix product would be too narrow to reuse what it loads. Channels are a group's.
+bool is_narrow(const Correlation& c, bool weight_gradient) {
+  const Index pairs = c.w.inputs() * c.w.outputs();
+  if (pairs <= 32) return true;
+  if (weight_gradient) return pairs <= 256 && c.w.groups > 1 && item_size(c.x.dtype) > 2;
+  // Full phases widen the product. A stencil's lanes need pixels that are neighbours in memory.
+  const bool widens =
+      std::ranges::all_of(c.axes, [](const Slide& s) { return s.full_phases == s.phases; });
+  return c.w.outputs() * (widens ? c.phases() : 1) <= 4 && !is_channels_last(c.x);
+}
+
 Family choose_family(const Correlation& c, bool weight_gradient) {
   const std::string& wish = tuning().kernel;
   if (!weight_gradient && few_rows_applies(c) &&
       (wish.empty() ? c.x.shape[0] <= 8 : wish == "few_rows")) {
     return Family::few_rows;
   }
-  const bool is_narrow = c.w.inputs() * c.w.outputs() <= 32;
-  return (wish.empty() ? is_narrow : wish == "stencil") && stencil_applies(c) ? Family::stencil
-                                                                              : Family::gemm;
+  const bool suits = wish.empty() ? is_narrow(c, weight_gradient) : wish == "stencil";
+  return suits && stencil_applies(c) ? Family::stencil : Family::gemm;
 }
 
 // The input gradient with zero padding.

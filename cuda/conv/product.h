@@ -20,6 +20,7 @@ enum class Route : int {
 
 struct Operand : Matrix {
   Floats values;
+  int item_bytes;
   Route route = Route::elements;
   int run_side = kOwn;   // the side along which the 16 bytes lie in shared memory
   int lane_side = kOwn;  // the side along which a warp's lanes read

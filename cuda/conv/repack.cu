@@ -63,7 +63,7 @@ Weights repack(Stream& stream, Scratch& scratch, const Weights& w, DType dtype, 
   p.column_blocks = Divisor(ceil_div(p.columns.size, kThreads));
 
   packed.dtype = dtype;
-  packed.is_packed = true;
+  packed.has_whole_runs = innermost == Innermost::inputs;
   packed.data = scratch.take<char>(p.rows * p.columns.size * item_size(dtype));
   with_storage(dtype, [&]<class S>(S) {
     const Grid grid{p.column_blocks.value * ceil_div(p.rows, kRowsPerThread), kThreads};

@@ -15,6 +15,7 @@ struct Sink {
   Index bias_stride;
   Activation activation;
   bool accumulate;
+  float floor;  // of the values, under relu or no activation
   Index part_stride = 0;
 
   Sink(const Array& result, const Epilogue& epilogue)
@@ -23,7 +24,8 @@ struct Sink {
         residual(epilogue.residual),
         bias_stride(epilogue.bias.strides[0]),
         activation(epilogue.activation),
-        accumulate(epilogue.accumulate) {}
+        accumulate(epilogue.accumulate),
+        floor(activation.kind == Activation::relu ? 0 : -INFINITY) {}
 
   // Whether both arrays start where a Pack of `width` may.
   bool is_aligned(int width) const {
@@ -46,19 +48,16 @@ struct Sink {
     out.store(offset, values, accumulate);
   }
 
-  // Whether `rectify`, and a conversion to `dtype`, do all that `store` would.
+  // Whether `rectified`, and a conversion to `dtype`, do all that `store` would.
   CONVOPS_HOST_DEVICE bool is_plain(DType dtype) const {
     return out.dtype == dtype && !residual && !accumulate && activation.kind <= Activation::relu;
   }
 
-  template <class T, int W, int kCount>
-  CONVOPS_DEVICE void rectify(Pack<T, W> (&values)[kCount]) const {
-    if (activation.kind == Activation::none) return;
+  template <int W>
+  CONVOPS_DEVICE Pack<float, W> rectified(Pack<float, W> values) const {
 #pragma unroll
-    for (int i = 0; i < kCount * W; ++i) {
-      T& value = values[i / W][i % W];
-      value = value < 0 ? 0 : value;
-    }
+    for (int i = 0; i < W; ++i) values[i] = at_least(values[i], floor);
+    return values;
   }
 };
 
@@ -68,27 +67,27 @@ inline Index most_parts(const Correlation& c, const Array& result) {
   return greater(1, bytes / (result.size() * item_size(c.arithmetic)));
 }
 
-// Calls `launch` with scratch in the shape of `result` and the order asked for, and with its Sink.
-// Then adds up the parts.
+// How the result of a kernel is made from the parts of its sums.
+struct Parts {
+  Index count;
+  bool channels_last = false;   // their order in scratch
+  bool in_scratch = count > 1;  // or else the kernel writes the result itself
+  decltype(&sum_parts) add = sum_parts;
+};
+
+// Calls `launch` with the array to write and its Sink, and then adds up the parts.
 template <class Launch>
-void sum_from_scratch(Stream& stream, DType arithmetic, Index parts, bool channels_last,
-                      const Array& result, const Epilogue& epilogue, const Launch& launch) {
+void write_in_parts(Stream& stream, DType arithmetic, const Parts& parts, const Array& result,
+                    const Epilogue& epilogue, const Launch& launch) {
+  if (!parts.in_scratch) return launch(result, Sink(result, epilogue));
   const Index spacing = round_up(result.size(), 4);
   Scratch scratch(stream);
-  Array first = dense_like(result, arithmetic, channels_last);
-  first.data = scratch.take<char>(parts * spacing * item_size(arithmetic));
+  Array first = dense_like(result, arithmetic, parts.channels_last);
+  first.data = scratch.take<char>(parts.count * spacing * item_size(arithmetic));
   Sink sink(first, {});
   sink.part_stride = spacing;
   launch(first, sink);
-  sum_parts(stream, first, parts, spacing, result, epilogue);
-}
-
-// The same, but a sum of one part goes straight to the result.
-template <class Launch>
-void write_in_parts(Stream& stream, DType arithmetic, Index parts, bool channels_last,
-                    const Array& result, const Epilogue& epilogue, const Launch& launch) {
-  if (parts == 1) return launch(result, Sink(result, epilogue));
-  sum_from_scratch(stream, arithmetic, parts, channels_last, result, epilogue, launch);
+  parts.add(stream, first, parts.count, spacing, result, epilogue);
 }
 
 inline void report_choice(const std::string& kernel, Index parts) {

@@ -132,7 +132,8 @@ __global__ void __launch_bounds__(Stencil::kThreads, Shape::kResident)
   using S = typename Shape::S;
   if constexpr (!std::is_same_v<S, AnyFloat>) {
     if (sink.is_plain(s.x.dtype)) {
-      sink.rectify(sums);
+#pragma unroll
+      for (int i = 0; i < kStrip; ++i) sums[i] = sink.rectified(sums[i]);
       const S* const y = sink.out.as<S>() + y_offset;
       const Index bytes_apart = s.strip_stride * Index{sizeof(S)};
       if (kIn == kOut || threads.stores_packs) {

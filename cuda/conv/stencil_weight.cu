@@ -14,6 +14,9 @@ constexpr int kLines = Shape::kChunk == 3 ? 3
                        : Shape::kOut == 1 ? 4
                                           : 1;
 
+template <class Shape>
+constexpr int kResident = Shape::kResident - (Shape::kOut == 1);
+
 struct Patches {
   Floats gy;
   bool loads_packs;
@@ -27,7 +30,7 @@ struct Patches {
 };
 
 template <class Shape>
-__global__ void __launch_bounds__(Stencil::kThreads, Shape::kResident - (Shape::kOut == 1))
+__global__ void __launch_bounds__(Stencil::kThreads, kResident<Shape>)
     stencil_weight_kernel(const __grid_constant__ Stencil s, const __grid_constant__ Patches p,
                           const __grid_constant__ Sink sink) {
   using T = typename Shape::T;
@@ -147,8 +150,8 @@ __global__ void __launch_bounds__(Stencil::kThreads, Shape::kResident - (Shape::
 
 void stencil_weight_gradient(Stream& stream, const Correlation& c, const Array& gw,
                              bool accumulate) {
-  // Enough blocks to fill the device a few times over, with a few strips for each thread.
-  constexpr Index kBlocksPerMultiprocessor = 16, kFewestStrips = 2;
+  // Blocks fill the device a few times over, or just once where each writes many channels' sums.
+  constexpr Index kWaves = 3, kFewestStrips = 2;
   Stencil s(c, true);
   Patches p{Floats(c.y), has_channel_packs(c.y) && s.outputs % 4 == 0};
   p.inputs = Divisor(s.inputs);
@@ -167,23 +170,24 @@ void stencil_weight_gradient(Stream& stream, const Correlation& c, const Array& 
     const Index patches = Index{p.residues.value} * p.chunks.value * p.line_groups.value *
                           p.planes.value * p.channel_blocks.value;
     const Index slices = Stencil::kThreads / p.width.value;
-    Index wanted = lesser(kBlocksPerMultiprocessor * stream.device.multiprocessors / patches,
-                          p.all_strips / (slices * kFewestStrips));
+    Index wanted = lesser(
+        (s.channels_last ? 1 : kWaves) * kResident<Shape> * stream.device.multiprocessors / patches,
+        p.all_strips / (slices * kFewestStrips));
     if (tuning().parts > 0) wanted = tuning().parts;
     p.part_strips = static_cast<int>(
         round_up(ceil_div(p.all_strips, std::clamp<Index>(wanted, 1, most_parts(c, gw))), slices));
     const Index parts = ceil_div(p.all_strips, p.part_strips);
     report_choice("stencil", parts);
-    sum_from_scratch(stream, c.arithmetic, parts, false, gw, {{}, {}, {}, accumulate},
-                     [&](const Array& target, const Sink& sink) {
-                       s.set_weights(c, Weights(target, c.w.groups));
-                       p.w_output_stride = target.strides[0];
-                       p.w_input_stride = target.strides[1];
-                       constexpr int kBytes = kLines<Shape> * Shape::kChunk * Shape::kOut *
-                                              (Stencil::kThreads + 1) * sizeof(T);
-                       launch<stencil_weight_kernel<Shape>>(
-                           stream, {patches * parts, Stencil::kThreads, kBytes}, s, p, sink);
-                     });
+    write_in_parts(stream, c.arithmetic, {.count = parts, .in_scratch = true}, gw,
+                   {{}, {}, {}, accumulate}, [&](const Array& target, const Sink& sink) {
+                     s.set_weights(c, Weights(target, c.w.groups));
+                     p.w_output_stride = target.strides[0];
+                     p.w_input_stride = target.strides[1];
+                     constexpr int kBytes = kLines<Shape> * Shape::kChunk * Shape::kOut *
+                                            (Stencil::kThreads + 1) * sizeof(T);
+                     launch<stencil_weight_kernel<Shape>>(
+                         stream, {patches * parts, Stencil::kThreads, kBytes}, s, p, sink);
+                   });
   });
 }
 

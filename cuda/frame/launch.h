@@ -1,6 +1,7 @@
 #pragma once
 
 #include <stdexcept>
+#include <type_traits>
 
 #include "core/integers.h"
 #include "hardware.h"
@@ -25,6 +26,12 @@ void launch(Stream& stream, Grid grid, const Arguments&... arguments) {
   if (grid.blocks > INT32_MAX) throw std::length_error("the problem is too large for one grid");
   launch_kernel<kernel>(stream, dim3(static_cast<unsigned>(grid.blocks)), dim3(grid.threads),
                         grid.shared_bytes, grid.early, arguments...);
+}
+
+// Calls `body` with `flag` as a type.
+template <class Body>
+CONVOPS_DEVICE void with_constant(bool flag, const Body& body) {
+  flag ? body(std::true_type{}) : body(std::false_type{});
 }
 
 // The sum over the lanes that are a multiple of `spacing` apart, a power of two, in each of them.

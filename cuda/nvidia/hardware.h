@@ -93,6 +93,16 @@ CONVOPS_DEVICE void narrow(float value, BFloat16& b) {
 #endif
 }
 
+// The greater of the two, or NaN if `value` is.
+CONVOPS_DEVICE float at_least(float value, float floor) {
+#if CONVOPS_ARCHITECTURE >= 80
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(floor));
+  return value;
+#else
+  return value < floor ? floor : value;
+#endif
+}
+
 // The bytes of P as the widest words that its alignment allows. A struct would move by members.
 template <class P>
 struct Words {
@@ -262,7 +272,8 @@ CONVOPS_DEVICE constexpr bool has_warpgroups() { return false; }
 #define CONVOPS_ON_HOPPER(...)
 #endif
 
-// Shows this thread's writes to shared memory to the warpgroup products after the next barrier.
+// Shows this thread's stores to shared memory to the warpgroup products after the next barrier. It
+// also waits for the thread's asynchronous copies, which need only await_copies.
 CONVOPS_DEVICE void publish_to_warpgroups() {
   CONVOPS_ON_HOPPER(asm volatile("fence.proxy.async.shared::cta;" :: : "memory"));
 }
@@ -302,14 +313,13 @@ CONVOPS_DEVICE void start_warpgroup_product(float (&c)[kSums], const void* panel
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   // In units of 16 bytes: from panel to panel, and from 8 lines to the next 8. Then the swizzle.
   constexpr std::uint64_t kLayout = 512ULL << 16 | 64ULL << 32 | 1ULL << 62;
-  const auto describe = [](const void* panel, int offset) {
-    return kLayout | ((shared_address(panel) & 0x3FFFF) / 16 + offset);
-  };
+  const auto describe = [](const void* panel) { return shared_address(panel) % (1 << 18) / 16; };
+  const unsigned first_a = describe(panel_a), first_b = describe(panels_b);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
-    const std::uint64_t a = describe(panel_a, step * (kDeepA ? 2 : 128));
-    const std::uint64_t b = describe(panels_b, step * (kDeepB ? 2 : 128));
+    const std::uint64_t a = kLayout | (first_a + step * (kDeepA ? 2 : 128));
+    const std::uint64_t b = kLayout | (first_b + step * (kDeepB ? 2 : 128));
     if constexpr (std::is_same_v<S, Half>) {
       CONVOPS_WGMMA("f16")
     } else {

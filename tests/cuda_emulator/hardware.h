@@ -95,6 +95,8 @@ inline void narrow(float value, BFloat16& b) {
   b.bits = value == value ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : 0x7FFF;
 }
 
+inline float at_least(float value, float floor) { return value < floor ? floor : value; }
+
 template <class P>
 P load_aligned(const void* address) {
   emulator::require_aligned(address, alignof(P));

@@ -208,8 +208,7 @@ TEST(every_tile) {
       }
     }
   };
-  sweep(DType::f32, kHopper,
-        {"128x128", "256x64", "256x128", "128x64", "64x64", "128x32", "128x16"});
+  sweep(DType::f32, kHopper, {"128x128", "256x128", "128x64", "64x64", "128x32", "128x16"});
   sweep(DType::f64, kHopper, {"64x64"});
   sweep(DType::f16, kHopper, {"128x256", "256x128", "128x128", "128x64", "64x64"});
   sweep(DType::bf16, kAmpere, {"128x128", "128x64", "64x64"});
@@ -241,6 +240,17 @@ TEST(long_sums) {
   }
 }
 
+TEST(large_weight_gradients) {
+  for (const Index parts : {1, 5}) {
+    for (const DType dtype : {DType::f32, DType::f16}) {
+      Case c{{9, 72, 104, 1, {same(6, 3), same(7, 3)}}, dtype, dtype, dtype, Layout::channels_last};
+      c.tuning.parts = parts;
+      c.epilogue = parts > 1;
+      Trial(c, Pass::backward_weight).check();
+    }
+  }
+}
+
 TEST(stencil) {
   Random random("stencil");
   for (int i = 0; i < repeats(400); ++i) {
@@ -257,8 +267,10 @@ TEST(stencil) {
 TEST(few_rows) {
   Random random("few_rows");
   for (int i = 0; i < repeats(60); ++i) {
-    check(any_storage(random,
-                      {random.between(1, 8), 4 * random.between(1, 150), random.between(1, 40)}));
+    Case c = any_storage(random,
+                         {random.between(1, 8), 4 * random.between(1, 150), random.between(1, 40)});
+    c.log_quantize = random.one_in(3);
+    check(c);
   }
 }
 
@@ -317,6 +329,8 @@ TEST(barriers) {
   take_out({dense}, Pass::forward, "64x64");
   take_out({dense, DType::f16}, Pass::forward, "64x64");
   take_out({.geometry = dense, .x = DType::f16, .device = kAmpere}, Pass::forward, "64x64");
+  take_out({.geometry = {1, 72, 104, 1, {same(2, 3), same(2, 3)}}, .layout = Layout::channels_last},
+           Pass::backward_weight, "64x64");
   take_out({{9, 1, 1, 2, {same(20, 3), same(20, 3)}}}, Pass::backward_weight, "stencil");
 }
 
