@@ -24,7 +24,7 @@ struct Rows {
 // With kAlongInputs a warp has one output, and its lanes share the inputs. Otherwise each lane has
 // kWidth outputs.
 template <class S, bool kAlongInputs>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 3 : 5)
     few_rows_kernel(const __grid_constant__ Rows p, const __grid_constant__ Sink sink) {
   using T = Arithmetic<S>;
   constexpr int kInputs = kAlongInputs ? kWidth : 1;
@@ -47,9 +47,8 @@ __global__ void __launch_bounds__(kThreads)
       for (int i = 0; quantizes && i < W; ++i) values[i] = nearest_power_of_two(values[i]);
       return values;
     };
-    constexpr int kStep = kAlongInputs ? kWarp * kWidth : 1,
-                  kUnroll = decltype(quantizes)::value ? 2 : 4;
-#pragma unroll kUnroll
+    constexpr int kStep = kAlongInputs ? kWarp * kWidth : 1;
+#pragma unroll 4
     for (int k = begin + (kAlongInputs ? lane * kWidth : 0); k < end; k += kStep) {
       const auto weights = read(load_pack<kWidth>(w + (kAlongInputs ? k : k * p.w_stride)));
 #pragma unroll

@@ -30,7 +30,12 @@ struct Panels {
   template <int kRows>
   static CONVOPS_DEVICE void load(AnyRoute, const Product& p, const Operand& operand,
                                   const Entry* own, const Entry* deep, char* tile) {
-    if (operand.route != Route::packs) return gather<kRows>(operand, own, deep, tile);
+    if (operand.route != Route::packs) {
+      const int length = operand.sides[operand.run_side].first_length;
+      if (length % kRun == 0) return gather<kRows, kRun, true>(operand, own, deep, tile);
+      if (length <= kRun / 2) return gather<kRows, kRun / 2, false>(operand, own, deep, tile);
+      return gather<kRows, kRun, false>(operand, own, deep, tile);
+    }
     with_constant(operand.run_side == kDeep,
                   [&](auto is_deep) { load<kRows>(is_deep, p, operand, own, deep, tile); });
   }
@@ -52,59 +57,47 @@ struct Panels {
         operand, find, [&](int i) { return first + i * kLines * kLineBytes; });
   }
 
-  // For runs that are scattered, cut short or not aligned.
-  template <int kRows>
+  // For runs that are scattered or not aligned. They have kLength elements, or fewer unless kWhole.
+  template <int kRows, int kLength, bool kWhole>
   static CONVOPS_DEVICE void gather(const Operand& operand, const Entry* own, const Entry* deep,
                                     char* tile) {
     constexpr int kPerPanel = kPanelLines * 8 / kThreads, kRuns = kRows * 8 / kThreads;
-    constexpr int kAtOnce = std::min(kRuns, 4);
+    constexpr int kAtOnce = std::min(kRuns, kWhole || kLength < kRun ? 4 : 2);
+    const Index bytes_apart = 2 * operand.sides[operand.run_side].digits[0].stride;
     const bool is_deep = operand.run_side == kDeep, by_run = operand.lane_side == operand.run_side;
-    const Side& side = operand.sides[operand.run_side];
-    const Index bytes_apart = 2 * side.digits[0].stride;
-    const auto place = [&](unsigned i, unsigned& line, unsigned& run) {
-      const unsigned slot = threadIdx.x + i % kPerPanel * kThreads;
-      line = by_run ? slot / 8 : slot % kPanelLines;
-      run = by_run ? slot % 8 : slot / kPanelLines;
-      return i / kPerPanel;
+    const unsigned thread = threadIdx.x;
+    struct Place {
+      unsigned panel, line, run;
+    };
+    const auto place = [&](unsigned i) {
+      const unsigned slot = thread + i % kPerPanel * kThreads;
+      return Place{i / kPerPanel, by_run ? slot / 8 : slot % kPanelLines,
+                   by_run ? slot % 8 : slot / kPanelLines};
     };
 #pragma unroll 1
-    for (int first = 0; first < kRuns; first += kAtOnce) {
-      Spaced<std::uint16_t> sources[kAtOnce];
-      int counts[kAtOnce];
-      unsigned line = 0, run = 0;
+    for (unsigned first = 0; first < kRuns; first += kAtOnce) {
+      std::uint32_t values[kAtOnce][kRun] = {};
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        const unsigned panel = place(first + i, line, run);
+        const auto [panel, line, run] = place(first + i);
         const auto [a, b] =
             read_entries(own + (is_deep ? panel * kPanelLines + line : panel * 8 + run),
                          deep + (is_deep ? run : line));
         // A run in the padding reads one zero again and again, which spares each load its test.
-        const bool holds = operand.holds(a, b);
-        sources[i] = {holds ? reinterpret_cast<const void*>(a.offset + b.offset) : &zero,
-                      holds ? bytes_apart : 0};
-        counts[i] = a.count() + b.count();
-      }
-      std::uint32_t values[kAtOnce][kRun] = {};
-      const auto read = [&](int begin, int end, bool whole) {
+        Spaced<std::uint16_t> source{reinterpret_cast<const void*>(a.offset + b.offset),
+                                     bytes_apart};
+        if (!operand.holds(a, b)) source = {&zero, 0};
 #pragma unroll
-        for (int i = 0; i < kAtOnce; ++i) {
-#pragma unroll
-          for (int j = begin; j < end; ++j)
-            values[i][j] = sources[i].template load<std::uint32_t>(whole || j < counts[i]);
+        for (int j = 0; j < kLength; ++j) {
+          values[i][j] = source.load<std::uint32_t>(kWhole || j < a.count() + b.count());
         }
-      };
-      if (side.first_length % kRun == 0) {
-        read(0, kRun, true);
-      } else {
-        read(0, kRun / 2, false);
-        if (side.first_length > kRun / 2) read(kRun / 2, kRun, false);
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         Pack<std::uint32_t, 4> pairs;
 #pragma unroll
         for (int j = 0; j < 4; ++j) pairs[j] = values[i][2 * j] + (values[i][2 * j + 1] << 16);
-        const unsigned panel = place(first + i, line, run);
+        const auto [panel, line, run] = place(first + i);
         store_aligned(tile + panel * kPanelBytes + swizzled(line, run), pairs);
       }
     }
