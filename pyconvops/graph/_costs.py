@@ -8,7 +8,7 @@ from .._cpu import conv_candidates
 from .._devices import HOST, Device
 from .._types import Array
 from ..autograd._ops import Copy
-from ..autograd._ops.layers import Pass
+from ..autograd._ops.layers import Pass, WeightedPass
 from ..autograd._ops.pooling import Pool
 from ..autograd._specs import Spec
 from ._graph import Graph
@@ -21,11 +21,12 @@ _POOL_ELEMENT = 1  # what a pool takes longer in C order, where it has to shuffl
 class _Estimator:
     """Stands in for the host and its kernels, and asks their cost model instead."""
 
-    def __init__(self) -> None:
-        self.kernels, self.cycles = self, 0.0
+    def __init__(self, packed: bool) -> None:
+        self.kernels, self.packed, self.cycles = self, packed, 0.0
 
     def _add(self, problem: Any, which_pass: int, x: Array, w: Array, y: Array) -> None:
-        self.cycles += min(cycles for _, cycles in conv_candidates(problem, which_pass, x, w, y))
+        candidates = conv_candidates(problem, which_pass, x, w, y, self.packed)
+        self.cycles += min(cycles for _, cycles in candidates)
 
     def conv_forward(self, problem: Any, x: Array, w: Array, y: Array, *_: Any) -> None:
         self._add(problem, 0, x, w, y)
@@ -41,10 +42,10 @@ def estimate_cycles(graph: Graph) -> float:
     """Copies count, and the host's convolutions and pools. There is no model of a GPU's."""
 
     @cache
-    def convolution(op: Pass, *specs: Spec) -> float:
+    def convolution(op: Pass, packed: bool, *specs: Spec) -> float:
         if not all(spec.size for spec in specs):
             return 0
-        estimator = _Estimator()
+        estimator = _Estimator(packed)
         op.run(cast(Device, estimator), *(spec.compact().allocate() for spec in specs))
         return estimator.cycles
 
@@ -57,5 +58,6 @@ def estimate_cycles(graph: Graph) -> float:
             cycles += _POOL_ELEMENT * prod(op.pooling.x_shape)
         elif isinstance(op, Pass) and op.is_image(0) and op.layer.is_real:
             specs = node.spec, *(operand.spec for operand in node.operands)
-            cycles += convolution(op, *specs) if node.spec.device is HOST else 0
+            packed = isinstance(op, WeightedPass) and node.operands[1].is_constant
+            cycles += convolution(op, packed, *specs) if node.spec.device is HOST else 0
     return cycles
