@@ -102,8 +102,11 @@ _RULES: dict[Op, tuple[Any, ...]] = {
 def copy(device: Device, source: Array, out: Array) -> None:
     """Assign, converting the dtype and the order. A real array gets a complex one's real part."""
     if source.dtype == out.dtype and is_float(out.dtype) and (images := _as_images(source, out)):
-        # With blocks of one pixel this is a plain copy, and the fastest between memory orders.
-        device.kernels.space2depth((1, False), *images)
+        # With blocks of one pixel these are plain copies, and the fastest between memory orders.
+        # Each walks along its "space" side, which is best the one with dense channels.
+        kernels = device.kernels
+        kernel = kernels.depth2space if out.strides[1] == out.itemsize else kernels.space2depth
+        kernel((1, False), *images)
     elif suits_kernels(source, out):
         arithmetic = arithmetic_code(arithmetic_type(source.dtype, out.dtype))
         device.kernels.apply_epilogue(arithmetic, source, out, STORE)
@@ -114,11 +117,9 @@ def copy(device: Device, source: Array, out: Array) -> None:
 def _as_images(*arrays: Array) -> list[Array]:
     """Views with two spatial axes, or none if the strides allow no such views."""
     shape = arrays[0].shape
-    if len(shape) == 4:
-        return list(arrays)
-    if len(shape) < 3 or not all(axes_merge(array, 2, len(shape) - 1) for array in arrays):
-        return []
-    return [array.reshape(*shape[:2], prod(shape[2:-1]), shape[-1]) for array in arrays]
+    if len(shape) >= 3 and all(axes_merge(array, 2, len(shape)) for array in arrays):
+        return [array.reshape(*shape[:2], 1, prod(shape[2:])) for array in arrays]
+    return list(arrays) if len(shape) == 4 else []
 
 
 @dataclass(frozen=True)
