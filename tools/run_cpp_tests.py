@@ -57,24 +57,22 @@ def sanitizer_builds(full):
     ]
 
 
-def under_qemu(path, processor, model):
-    compiler, emulator = f"{processor}-linux-gnu-g++", f"qemu-{processor}"
-    options = (
-        "-DCMAKE_SYSTEM_NAME=Linux",
-        f"-DCMAKE_SYSTEM_PROCESSOR={processor}",
-        f"-DCMAKE_CXX_COMPILER={compiler}",
-        f"-DCMAKE_CROSSCOMPILING_EMULATOR={emulator};-cpu;{model}",
-        "-DCMAKE_EXE_LINKER_FLAGS=-static",
-    )
-    return Build(path, "-O1", 10, path, options, (compiler, emulator))
-
-
 def emulated_builds(full):
     """`make test` runs the paths that this CPU has. The full form emulates those as well."""
+    # Not qemu for AVX2: in version 7.2 a masked load reads whole vectors, and hits the guard pages.
+    on_simde = ("-DCONVOPS_SIMDE=ON",)
+    compiler, emulator = "aarch64-linux-gnu-g++", "qemu-aarch64"
+    under_qemu = (
+        "-DCMAKE_SYSTEM_NAME=Linux",
+        "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
+        f"-DCMAKE_CXX_COMPILER={compiler}",
+        f"-DCMAKE_CROSSCOMPILING_EMULATOR={emulator};-cpu;cortex-a72",
+        "-DCMAKE_EXE_LINKER_FLAGS=-static",
+    )
     builds = [
-        under_qemu("avx2", "x86_64", "max"),
-        Build("avx512", "-O1", 10, "avx512", ("-DCONVOPS_SIMDE=ON",)),
-        under_qemu("neon", "aarch64", "cortex-a72"),
+        Build("avx2", "-O1", 10, "avx2", on_simde),
+        Build("avx512", "-O1", 10, "avx512", on_simde),
+        Build("neon", "-O1", 10, "neon", under_qemu, (compiler, emulator)),
     ]
     return [build for build in builds if full or build.name not in native_paths()]
 

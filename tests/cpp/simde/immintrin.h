@@ -1,18 +1,21 @@
-// Stands in for the compiler's header, so that the AVX-512 path runs on any CPU.
+// Stands in for the compiler's header, so that the AVX2 and AVX-512 paths run on any CPU.
 #pragma once
 
 #define SIMDE_NO_NATIVE
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512/setzero.h>  // which insert.h forgets
 
+#include <simde/x86/avx2.h>
 #include <simde/x86/avx512/cast.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/insert.h>
+#include <simde/x86/fma.h>
 
-// SIMDe 0.7 lacks the rest. As on the hardware, a lane that is masked off touches no memory.
-namespace convops::avx512::emulated {
+// SIMDe 0.7 lacks the rest, or reads the lanes that are masked off. The hardware touches none.
+namespace convops::CONVOPS_ISA::emulated {
 
-using Halves = _Float16 __attribute__((vector_size(32)));
+using Halves8 = _Float16 __attribute__((vector_size(16)));
+using Halves16 = _Float16 __attribute__((vector_size(32)));
 
 template <class V, class T>
 [[gnu::noinline]] V masked_load(unsigned mask, const T* p) {
@@ -33,19 +36,29 @@ template <class V, class T>
 template <class To, class From>
 [[gnu::noinline]] To masked_convert(unsigned mask, From v) {
   To converted{};
-  for (unsigned i = 0; i < 16; ++i) {
+  for (unsigned i = 0; i < sizeof v / sizeof v[0]; ++i) {
     if ((mask >> i & 1) != 0) converted[i] = v[i];
   }
   return converted;
 }
 
-}  // namespace convops::avx512::emulated
+}  // namespace convops::CONVOPS_ISA::emulated
 
 #define _mm512_maskz_loadu_ps emulated::masked_load<__m512>
 #define _mm512_maskz_loadu_pd emulated::masked_load<__m512d>
 #define _mm512_mask_storeu_ps emulated::masked_store
 #define _mm512_mask_storeu_pd emulated::masked_store
 #define _mm512_maskz_cvtph_ps(mask, bits) \
-  emulated::masked_convert<__m512>(mask, reinterpret_cast<emulated::Halves>(bits))
+  emulated::masked_convert<__m512>(mask, reinterpret_cast<emulated::Halves16>(bits))
 #define _mm512_maskz_cvtps_ph(mask, v, to_nearest) \
-  emulated::masked_convert<emulated::Halves>(mask, v)
+  emulated::masked_convert<emulated::Halves16>(mask, v)
+
+#undef _mm256_maskload_ps
+#undef _mm256_maskload_pd
+#define _mm256_maskload_ps(p, mask) \
+  emulated::masked_load<__m256>(_mm256_movemask_ps(_mm256_castsi256_ps(mask)), p)
+#define _mm256_maskload_pd(p, mask) \
+  emulated::masked_load<__m256d>(_mm256_movemask_pd(_mm256_castsi256_pd(mask)), p)
+#define _mm256_cvtph_ps(bits) \
+  emulated::masked_convert<__m256>(0xFF, reinterpret_cast<emulated::Halves8>(bits))
+#define _mm256_cvtps_ph(v, to_nearest) emulated::masked_convert<emulated::Halves8>(0xFF, v)
