@@ -27,7 +27,7 @@ needs_gpu = pytest.mark.skipif(
     cupy is not None and cupy.__version__ == "emulated", reason="needs a real GPU"
 )
 
-SCALAR_TILES = ("128x128",  "256x128", "128x64", "64x64", "128x32", "128x16")
+SCALAR_TILES = ("128x128", "256x128", "128x64", "64x64", "128x32", "128x16")
 TENSOR_TILES = ("128x256", "256x128", "128x128", "128x64", "64x64")
 DENSE = (
     Layer("conv", (3, 72, 15, 14), (136, 72, 3, 3), {"padding": 1}),

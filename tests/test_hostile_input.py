@@ -244,7 +244,7 @@ def test_variables_refuse_or_do_as_numpy_does(name):
         function = partial(NUMPY_LIKE[name], ag, value=value)
         if outcome(partial(function, ag.Variable(x)), IndexError, OverflowError) is not None:
             expected = NUMPY_LIKE[name](np, x, tuple(value) if isinstance(value, range) else value)
-            assert_eager_and_compiled_agree(function, x, expected.astype(float), repr(value))
+            assert_eager_and_compiled_agree(function, x, expected.astype(complex), repr(value))
 
 
 def source_of(position, n, before, after, mode):
