@@ -33,8 +33,8 @@ CUDAARCHS ?= $(patsubst 90,90a,$(or $(GPU),90))-real
 # Before version 4.4, make looks for a simple command on the PATH that it was started with.
 SHELL := /usr/bin/env bash
 .NOTPARALLEL:
-.PHONY: test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
-.PHONY: help demo test test-paths sanitize bench lint format check-package check-all build configure clean
+.PHONY: help demo test test-paths sanitize bench lint format check-package check-all clean
+.PHONY: build configure test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -91,7 +91,7 @@ check-package: $(call needs,package)  ## Build an sdist and its wheel; test that
 	$(PY) tools/check_package.py $(PACKAGE_ARGS)
 
 check-all: PYTEST_ARGS = -m "slow or not slow" --hypothesis-profile=thorough
-check-all: $(call needs,torch) lint test test-paths sanitize check-package  ## Every check, each in its full form
+check-all: $(call needs,torch) lint test test-cuda test-paths sanitize check-package  ## Every check, each in its full form
 
 build: configure  ## Build the CPU modules in place
 	cmake --build $(BUILD) -j $(JOBS) --target _cpu
