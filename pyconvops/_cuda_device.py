@@ -24,6 +24,10 @@ def _layout(shape: Shape, itemsize: int, channels_last: bool) -> tuple[int, Shap
     return size, (size // shape[0], itemsize, *spatial)
 
 
+def _as_bytes(array: Array) -> Array:
+    return cupy.ndarray((*array.shape, array.itemsize), "u1", array.data, (*array.strides, 1))
+
+
 class _Gpu(Device):
     xp = cupy
     kernels = importlib.import_module("._cuda", __package__)
@@ -42,9 +46,23 @@ class _Gpu(Device):
     def address(self, array: Array) -> int:
         return int(array.data.ptr)
 
+    def is_addressable(self, array: Array) -> bool:
+        """CuPy's own kernels read a complex number in one access, so it is aligned as a whole."""
+        steps = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
+        return all(i % array.itemsize == 0 for i in (array.data.ptr, *steps))
+
     def copy(self, source: Array, target: Array) -> None:
+        """An unaligned array moves as bytes: a misaligned access would end the CUDA context."""
         with cupy.cuda.Device(self.index):
-            super().copy(source, target)
+            if isinstance(source, cupy.ndarray) and not self.is_addressable(source):
+                source, unaligned = self.empty(source.shape, source.dtype), source
+                _as_bytes(source)[...] = _as_bytes(unaligned)
+            if self.is_addressable(target):
+                target[...] = source
+            else:
+                aligned = self.empty(target.shape, target.dtype)
+                aligned[...] = source
+                _as_bytes(target)[...] = _as_bytes(aligned)
 
     def negate(self, array: Array) -> None:
         with cupy.cuda.Device(self.index):

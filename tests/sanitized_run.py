@@ -10,8 +10,12 @@ cupy.cuda.set_allocator(None)  # in the pool, a stray access would land in a nei
 
 for dtype in (np.float32, np.float16):
     for channels_last in (False, True):
-        for kernel, layers in (("64x64", DENSE), ("stencil", NARROW)):
-            with forced(kernel, parts=2):
+        for kernel, layers, parts in (
+            ("64x64", DENSE, 1),
+            ("64x64", DENSE, 2),
+            ("stencil", NARROW, 2),
+        ):
+            with forced(kernel, parts, reorders=parts > 1):
                 for layer in layers:
                     check_exactly(layer, dtype, channels_last)
         x = on_gpu(whole_numbers((2, 12, 10, 14), dtype), channels_last)

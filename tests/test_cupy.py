@@ -27,8 +27,8 @@ needs_gpu = pytest.mark.skipif(
     cupy is not None and cupy.__version__ == "emulated", reason="needs a real GPU"
 )
 
-SCALAR_TILES = ("128x128", "256x128", "128x64", "64x64", "128x32", "128x16")
-TENSOR_TILES = ("128x256", "256x128", "128x128", "128x64", "64x64")
+SCALAR_TILES = ("128x128", "128x64", "64x64", "128x32", "128x16")
+TENSOR_TILES = ("128x256", "128x128", "128x64", "64x64")
 DENSE = (
     Layer("conv", (3, 72, 15, 14), (136, 72, 3, 3), {"padding": 1}),
     Layer("conv", (3, 264, 8, 13), (136, 264, 1, 1)),
@@ -53,14 +53,14 @@ def on_gpu(array, channels_last=False):
 
 
 @contextlib.contextmanager
-def forced(kernel, parts=0):
+def forced(kernel, parts=0, reorders=False):
     kernels = importlib.import_module("pyconvops._cuda")
-    kernels.force_conv_kernel(kernel, parts)
+    kernels.force_conv_kernel(kernel, parts, reorders)
     try:
         yield
         assert kernels.last_conv_choice().startswith(kernel)
     finally:
-        kernels.force_conv_kernel("", 0)
+        kernels.force_conv_kernel("", 0, None)
 
 
 def check_exactly(layer, dtype, channels_last):
@@ -87,7 +87,7 @@ def test_each_kernel_is_exact_on_whole_numbers(dtype, kernel):
         kernel = kernel if kernel == "stencil" else "64x64"  # the tile that fits any GPU
     for layer in NARROW if kernel == "stencil" else DENSE:
         for channels_last, parts in ((False, 1), (True, 1), (False, 3), (True, 2)):
-            with forced(kernel, parts):
+            with forced(kernel, parts, reorders=parts > 1):
                 check_exactly(layer, dtype, channels_last)
 
 
@@ -166,7 +166,7 @@ def test_calls_queue_on_the_current_stream_and_do_not_wait():
         "spin",
     )
     x, w = whole_numbers((8, 16, 30, 30)), whole_numbers((16, 16, 3, 3))
-    options = {"padding": 1, "padding_mode": "reflect", "activation": "relu"}
+    options = {"padding": 1, "padding_mode": "reflect", "activation": "relu", "algorithm": "direct"}
 
     def step(x, w):
         y = co.conv(x, w, **options)
@@ -186,7 +186,7 @@ def test_calls_queue_on_the_current_stream_and_do_not_wait():
         assert not stream.done, f"the calls waited, for {time.perf_counter() - start:.2f} s"
         stream.synchronize()
     for result, exact in zip(results, step(x, w), strict=True):
-        np.testing.assert_allclose(result.get(), exact, atol=0.1)
+        np.testing.assert_array_equal(result.get(), exact)
 
 
 @needs_gpu

@@ -4,6 +4,8 @@
 #include "bindings/casters.h"
 #include "bindings/op_casters.h"
 
+#include <pybind11/stl.h>
+
 #include "conv/primitives.h"
 #include "ops/ctc.h"
 #include "ops/packed.h"
@@ -43,10 +45,12 @@ bool are_plain(const py::tuple& values, bool skip_last) {
 }
 
 void bind_tuning(py::module_& m) {
-  m.def("force_conv_kernel", [](const std::string& kernel, Index parts) {
-    cuda::tuning().kernel = kernel;
-    cuda::tuning().parts = parts;
-  });
+  m.def("force_conv_kernel",
+        [](const std::string& kernel, Index parts, std::optional<bool> reorders) {
+          cuda::tuning().kernel = kernel;
+          cuda::tuning().parts = parts;
+          cuda::tuning().reorders = reorders;
+        });
   m.def("last_conv_choice", [] { return cuda::tuning().last_choice; });
 }
 

@@ -1,10 +1,9 @@
-// Writes a correlation as a product of implicit matrices, and chooses the tile for it.
+// Writes a correlation as a product of implicit matrices.
 //
 //                     m                n                  k
 //   correlation       pixel            channel, phase     channel, tap
 //   weight gradient   channel, tap     channel            pixel
-#include <algorithm>
-#include <cmath>
+#include <cstdlib>
 
 #include "conv/kernels.h"
 #include "conv/product.h"
@@ -16,9 +15,7 @@ namespace {
 constexpr int kTensorRun = 8;
 
 bool uses_tensor_cores(const Device& device, const Correlation& c, const Array& other) {
-  const bool has_type =
-      c.x.dtype == DType::f16 || (c.x.dtype == DType::bf16 && device.architecture >= 80);
-  return has_type && other.dtype == c.x.dtype && c.arithmetic == DType::f32 && !c.log_quantize;
+  return cuda::uses_tensor_cores(device, c.arithmetic, c.log_quantize, c.x, other);
 }
 
 bool is_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }
@@ -103,59 +100,13 @@ Operand operand_for(const Matrix& matrix, const Array& array, const Correlation&
   return operand;
 }
 
-struct Choice {
-  const Tile* tile = nullptr;
-  Index parts = 1, part_depth = 0;
-};
-
-std::string name_of(const Tile& tile) {
-  return std::to_string(tile.m) + "x" + std::to_string(tile.n);
-}
-
-// The tile and the split with the least time, in cycles of the busiest multiprocessor.
-Choice choose(const Device& device, std::span<const Tile> tiles, const Operand& a, const Operand& b,
-              Index groups, Index most_parts) {
-  constexpr double kStartCycles = 4000, kLatency = 2000, kSumCycles = 5000;
-  const Index m = a.sides[kOwn].size, n = b.sides[kOwn].size, k = a.sides[kDeep].size;
-  const Tuning& wish = tuning();
-  Choice best;
-  double least = INFINITY;
-  for (const Tile& tile : tiles) {
-    if (tile.shared_bytes > device.shared_bytes) continue;
-    const Index blocks = ceil_div(m, tile.m) * ceil_div(n, tile.n) * groups;
-    const Index steps = ceil_div(k, tile.depth), limit = lesser(most_parts, steps);
-    const bool is_wished = !wish.kernel.empty() && wish.kernel == name_of(tile);
-    const auto consider = [&](Index wanted) {
-      const Index part_steps = ceil_div(steps, std::clamp<Index>(wanted, 1, limit));
-      const Index parts = ceil_div(steps, part_steps);
-      const Index queue = ceil_div(blocks * parts, device.multiprocessors);
-      const double work = part_steps * tile.cycles + tile.m * tile.n / 8.0;
-      const double alone = work + part_steps * kLatency / 4 + kStartCycles;
-      double cycles = std::max(queue * work + kStartCycles, ceil_div(queue, tile.resident) * alone);
-      if (parts > 1) cycles += kSumCycles + parts * m * n * groups / (4.0 * device.multiprocessors);
-      if (is_wished) cycles *= 1e-9;
-      if (cycles < least) least = cycles, best = {&tile, parts, part_steps * tile.depth};
-    };
-    if (wish.parts > 0) {
-      consider(wish.parts);
-      continue;
-    }
-    consider(1);
-    for (Index queue = 1; queue <= 4 * tile.resident; ++queue) {
-      const Index parts = queue * device.multiprocessors / blocks;
-      if (parts > 1) consider(parts);
-    }
-  }
-  return best;
-}
-
 // `unfold` gives the matrix c of the result, or of scratch in its shape.
 template <class Unfold>
 void multiply(Stream& stream, const Correlation& c, bool tensor, const Operand& a, const Operand& b,
               const Array& result, const Epilogue& epilogue, Parts parts, const Unfold& unfold) {
-  const auto tiles = tensor ? tensor_tiles() : scalar_tiles(c.arithmetic);
+  const TileSet tiles = tensor ? tensor_tiles() : scalar_tiles(c.arithmetic);
   const Choice choice =
-      choose(stream.device, tiles, a, b, c.w.groups, c.fills_y ? most_parts(c, result) : 1);
+      choose_tile(stream.device, tiles, a, b, c.w.groups, c.fills_y ? most_parts(c, result) : 1);
   const Tile& tile = *choice.tile;
   parts.count = choice.parts;
   parts.in_scratch |= parts.count > 1;
@@ -174,6 +125,13 @@ void multiply(Stream& stream, const Correlation& c, bool tensor, const Operand& 
 }
 
 }  // namespace
+
+bool uses_tensor_cores(const Device& device, DType arithmetic, bool log_quantize, const Array& a,
+                       const Array& b) {
+  const bool has_type =
+      a.dtype == DType::f16 || (a.dtype == DType::bf16 && device.architecture >= 80);
+  return has_type && b.dtype == a.dtype && arithmetic == DType::f32 && !log_quantize;
+}
 
 Weights gemm_weights(Stream& stream, Scratch& scratch, const Correlation& c) {
   // Below this, the copy would cost more than its wide loads save.

@@ -135,12 +135,10 @@ class ScalarCore {
 };
 
 constexpr Tile kFloatTiles[] = {
-    tile_of<ScalarCore<float, 128, 128, 8, 8, 2>>(2700),
-
-    tile_of<ScalarCore<float, 256, 128, 16, 8, 1>>(5400),
-    tile_of<ScalarCore<float, 128, 64, 8, 8, 3>>(1400),
-    tile_of<ScalarCore<float, 64, 64, 8, 4, 4>>(850),
-    tile_of<ScalarCore<float, 128, 32, 8, 4, 4>>(900),
+    tile_of<ScalarCore<float, 128, 128, 8, 8, 2>>(2630),
+    tile_of<ScalarCore<float, 128, 64, 8, 8, 3>>(1440),
+    tile_of<ScalarCore<float, 64, 64, 8, 4, 4>>(780),
+    tile_of<ScalarCore<float, 128, 32, 8, 4, 4>>(860),
     tile_of<ScalarCore<float, 128, 16, 4, 4, 5>>(600),
 };
 
@@ -150,9 +148,14 @@ constexpr Tile kDoubleTiles[] = {
 
 }  // namespace
 
-std::span<const Tile> scalar_tiles(DType arithmetic) {
-  if (arithmetic == DType::f64) return kDoubleTiles;
-  return kFloatTiles;
+TileSet scalar_tiles(DType arithmetic) {
+  using Tiles = std::span<const Tile>;
+  return {arithmetic == DType::f64 ? Tiles(kDoubleTiles) : Tiles(kFloatTiles),
+          2.5,
+          0.27,
+          530,
+          110,
+          550};
 }
 
 }  // namespace convops::cuda

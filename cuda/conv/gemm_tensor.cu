@@ -257,13 +257,14 @@ constexpr Tile tensor_tile(float cycles) {
 }
 
 constexpr Tile kTiles[] = {
-    tensor_tile<128, 256, 16, 4, 1>(1500), tensor_tile<256, 128, 16, 4, 1>(1500),
-    tensor_tile<128, 128, 8, 3, 2>(900),   tensor_tile<128, 64, 8, 4, 2>(650),
-    tensor_tile<64, 64, 4, 3, 3>(450),
+    tensor_tile<128, 256, 16, 4, 1>(1630),
+    tensor_tile<128, 128, 8, 3, 2>(1070),
+    tensor_tile<128, 64, 8, 4, 2>(800),
+    tensor_tile<64, 64, 4, 3, 3>(550),
 };
 
 }  // namespace
 
-std::span<const Tile> tensor_tiles() { return kTiles; }
+TileSet tensor_tiles() { return {kTiles, 5.9, 0.15, 540, 610, 3500}; }
 
 }  // namespace convops::cuda

@@ -7,6 +7,8 @@
 namespace convops::cuda {
 
 // Implicit GEMM: for anything. Its phases must be full, and its weights come from gemm_weights.
+bool uses_tensor_cores(const Device& device, DType arithmetic, bool log_quantize, const Array& a,
+                       const Array& b);
 Weights gemm_weights(Stream& stream, Scratch& scratch, const Correlation& c);
 void gemm(Stream& stream, const Correlation& c, const Epilogue& epilogue);
 void gemm_weight_gradient(Stream& stream, const Correlation& c, const Array& gw, bool accumulate);

@@ -7,6 +7,7 @@
 
 #include "conv/kernels.h"
 #include "conv/padding.h"
+#include "conv/reorder.h"
 #include "core/integers.h"
 #include "ops/passes.h"
 
@@ -115,6 +116,10 @@ void for_each_box(const Array& array, const Index (&shortest)[kMaxSpatial], cons
   visit(visit, whole);
 }
 
+Index sample_bytes(const Array& data) {
+  return data.size() / data.shape[0] * item_size(data.dtype);
+}
+
 bool is_small(const Array& array) {
   return elements(array) <= static_cast<double>(tuning().max_elements);
 }
@@ -124,10 +129,31 @@ bool fits_scratch(const Array& like, DType dtype) {
          static_cast<double>(tuning().scratch_bytes);
 }
 
-// Calls `body` with each box of y, and a problem with zero padding and an x that give it.
+// A weight gradient may reorder both x and gy.
+bool fits_twice(const Array& data) { return 2 * sample_bytes(data) <= tuning().scratch_bytes; }
+
+// Whether `data`, which is x or gy, is better copied to channels-last. It meets `other`, and makes
+// `outputs` channels in a group, by windows at each pixel of y.
+bool gains_by_reorder(const Stream& stream, const ConvProblem& problem, const Array& data,
+                      const Array& other, const Array& w, const Array& y, Index outputs) {
+  constexpr double kFewestReads = 6, kFewestValues = 1 << 23;
+  if (problem.padding_mode != PaddingMode::zeros || !can_reorder(data, problem.groups) ||
+      !uses_tensor_cores(stream.device, problem.arithmetic, problem.log_quantize, data, other) ||
+      !fits_twice(data)) {
+    return false;
+  }
+  if (tuning().reorders) return *tuning().reorders;
+  if (outputs < 8) return false;  // a stencil's work
+  const double windows = elements(y.slice(1, 0, 1)) * elements(w.slice(0, 0, 1).slice(1, 0, 1));
+  const double values = windows * static_cast<double>(data.shape[1] * ceil_div(outputs, 128));
+  return values >= std::max(kFewestReads * elements(data), kFewestValues);
+}
+
+// Calls `body` with each box of y, and a problem with zero padding and an x that give it. Unless
+// `reordered_bytes`, the scratch for one sample, is 0, that x is a channels-last copy.
 template <class Body>
 void for_each_output_box(Stream& stream, const ConvProblem& problem, const Array& x, const Array& w,
-                         const Array& y, const Body& body) {
+                         const Array& y, Index reordered_bytes, const Body& body) {
   const bool pads = problem.padding_mode != PaddingMode::zeros;
   const auto reach = [&](int axis) { return (w.shape[2 + axis] - 1) * problem.dilation[axis]; };
   const auto padded_shape = [&](const Box& box) {
@@ -141,14 +167,16 @@ void for_each_output_box(Stream& stream, const ConvProblem& problem, const Array
   for (int axis = 0; axis < x.rank - 2; ++axis)
     shortest[axis] = pads ? reach(axis) / problem.stride[axis] + 1 : 1;
   const auto fits = [&](const Box& box) {
-    return is_small(box.of(y)) && (pads ? fits_scratch(padded_shape(box), x.dtype) : true);
+    return is_small(box.of(y)) && box.count[0] * reordered_bytes <= tuning().scratch_bytes &&
+           (!pads || fits_scratch(padded_shape(box), x.dtype));
   };
   for_each_box(y, shortest, fits, [&](const Box& box) {
     ConvProblem part = problem;
     for (int axis = 0; axis < x.rank - 2; ++axis)
       part.before[axis] -= box.first[2 + axis] * problem.stride[axis];
-    if (!pads) return body(box, part, box.samples_of(x));
     Scratch scratch(stream);
+    if (reordered_bytes > 0) return body(box, part, reordered(stream, scratch, box.samples_of(x)));
+    if (!pads) return body(box, part, box.samples_of(x));
     const Array padded = scratch.array(padded_shape(box), x.dtype, is_channels_last(x));
     pad(stream, problem, part, box.samples_of(x), padded);
     std::fill_n(part.before, kMaxSpatial, 0);
@@ -218,10 +246,12 @@ void conv_forward(Stream& stream, const ConvProblem& problem, const Array& x, co
     return finish_apart(stream, problem.arithmetic, y, epilogue, is_channels_last(y),
                         [&](const Array& sums) { conv_forward(stream, problem, x, w, sums, {}); });
   }
-  for_each_output_box(
-      stream, problem, x, w, y, [&](const Box& box, const ConvProblem& part, const Array& data) {
-        correlate(stream, forward_correlation(part, data, w, box.of(y)), box.of(epilogue));
-      });
+  const bool reorders = gains_by_reorder(stream, problem, x, w, w, y, w.shape[0] / problem.groups);
+  for_each_output_box(stream, problem, x, w, y, reorders ? sample_bytes(x) : 0,
+                      [&](const Box& box, const ConvProblem& part, const Array& data) {
+                        correlate(stream, forward_correlation(part, data, w, box.of(y)),
+                                  box.of(epilogue));
+                      });
 }
 
 void conv_backward_input(Stream& stream, const ConvProblem& problem, const Array& gy,
@@ -247,14 +277,19 @@ void conv_backward_input(Stream& stream, const ConvProblem& problem, const Array
   Index shortest[kMaxSpatial] = {};
   for (int axis = 0; axis < gx.rank - 2; ++axis)
     shortest[axis] = pads ? problem.before[axis] + problem.after[axis] + 1 : 1;
+  const bool reorders = gains_by_reorder(stream, problem, gy, w, w, gy, w.shape[1]);
   const auto fits = [&](const Box& box) {
-    return pads ? fits_scratch(padded_shape(box), problem.arithmetic) : is_small(box.of(gx));
+    if (pads) return fits_scratch(padded_shape(box), problem.arithmetic);
+    return is_small(box.of(gx)) && (!reorders || fits_scratch(box.samples_of(gy), gy.dtype));
   };
   for_each_box(gx, shortest, fits, [&](const Box& box) {
     if (pads) return fold_backward(stream, problem, gy, w, gx, box, padded_shape(box), epilogue);
     ConvProblem part = problem;
     for (int axis = 0; axis < gx.rank - 2; ++axis) part.before[axis] += box.first[2 + axis];
-    correlate_backward(stream, part, box.samples_of(gy), w, box.of(gx), box.of(epilogue));
+    Scratch scratch(stream);
+    const Array data =
+        reorders ? reordered(stream, scratch, box.samples_of(gy)) : box.samples_of(gy);
+    correlate_backward(stream, part, data, w, box.of(gx), box.of(epilogue));
   });
 }
 
@@ -264,20 +299,30 @@ void conv_backward_weight(Stream& stream, const ConvProblem& problem, const Arra
   const Epilogue epilogue{{}, {}, {}, accumulate};
   if (gy.size() == 0 || x.size() == 0)
     return apply_epilogue(stream, problem.arithmetic, {}, gw, epilogue);
-  // Several boxes add up in the arithmetic type.
+  // C-order gy comes in packs along its pixels, unless its planes are not aligned.
+  const bool reorders_x =
+      gains_by_reorder(stream, problem, x, gy, gw, gy, gw.shape[0] / problem.groups);
+  const bool reorders_gy =
+      reorders_x && gy.strides[1] % 8 != 0 && can_reorder(gy, problem.groups) && fits_twice(gy);
+  const Index reordered_bytes =
+      (reorders_x ? sample_bytes(x) : 0) + (reorders_gy ? sample_bytes(gy) : 0);
+
   Scratch scratch(stream);
-  Array total;
-  for_each_output_box(
-      stream, problem, x, gw, gy, [&](const Box& box, const ConvProblem& part, const Array& data) {
-        const Array piece = box.of(gy);
-        const bool is_whole = piece.size() == gy.size(),
-                   adds = is_whole ? accumulate : total.data != nullptr;
-        if (!is_whole && !total.data) total = scratch.array(gw, problem.arithmetic);
-        const Array& target = is_whole ? gw : total;
-        const Correlation c = forward_correlation(part, data, target, piece);
-        choose_family(c, true) == Family::stencil ? stencil_weight_gradient(stream, c, target, adds)
-                                                  : gemm_weight_gradient(stream, c, target, adds);
-      });
+  Array total;  // of several boxes, in the arithmetic type
+  const auto add_box = [&](const Box& box, const ConvProblem& part, const Array& data) {
+    Scratch box_scratch(stream);
+    const Array piece = reorders_gy && can_reorder(box.of(gy), problem.groups)
+                            ? reordered(stream, box_scratch, box.of(gy))
+                            : box.of(gy);
+    const bool is_whole = piece.size() == gy.size(),
+               adds = is_whole ? accumulate : total.data != nullptr;
+    if (!is_whole && !total.data) total = scratch.array(gw, problem.arithmetic);
+    const Array& target = is_whole ? gw : total;
+    const Correlation c = forward_correlation(part, data, target, piece);
+    choose_family(c, true) == Family::stencil ? stencil_weight_gradient(stream, c, target, adds)
+                                              : gemm_weight_gradient(stream, c, target, adds);
+  };
+  for_each_output_box(stream, problem, x, gw, gy, reordered_bytes, add_box);
   if (total.data) apply_epilogue(stream, problem.arithmetic, total, gw, epilogue);
 }
 

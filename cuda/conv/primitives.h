@@ -1,6 +1,7 @@
 // The three primitives of csrc/conv/conv.h, on a GPU, under the same contract.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "core/problem.h"
@@ -22,10 +23,11 @@ struct Tuning {
   std::string
       kernel;       // "stencil", "few_rows", "gemm" or a tile, such as "128x64", where it applies
   Index parts = 0;  // of a sum, where it can be split
-  Index scratch_bytes = Index{16} << 20;  // for partial sums, and again for padded data
+  std::optional<bool> reorders;           // C-order data for the tensor cores, where it can be
+  Index scratch_bytes = Index{16} << 20;  // for partial sums, and again for copied data
   Index max_elements = Index{1} << 29;    // of the data that one launch walks over
 
-  std::string last_choice;  // written by the drivers, as "128x64 / 4 parts"
+  std::string last_choice;  // written by the drivers, as "128x64 / 4"
 };
 
 Tuning& tuning();

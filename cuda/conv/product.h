@@ -48,7 +48,28 @@ struct Tile {
   void (*launch)(Stream& stream, const Product& product, Index blocks);
 };
 
-std::span<const Tile> scalar_tiles(DType arithmetic);
-std::span<const Tile> tensor_tiles();
+// The tiles of one kind of core, and the cycles that they share.
+struct TileSet {
+  std::span<const Tile> tiles;
+  float slow_row;     // added to a step, for each row of an operand that does not come in packs
+  float store;        // for each sum
+  float step_stall;   // in a step of a block that is alone on its multiprocessor
+  float slow_stall;   // added to that, for each operand that does not come in packs
+  float start_stall;  // at the start and the end of such a block
+};
+
+TileSet scalar_tiles(DType arithmetic);
+TileSet tensor_tiles();
+
+struct Choice {
+  const Tile* tile = nullptr;
+  Index parts = 1, part_depth = 0;
+};
+
+// The tile, and the split of the sum, that should take the least time.
+Choice choose_tile(const Device& device, const TileSet& set, const Operand& a, const Operand& b,
+                   Index groups, Index most_parts);
+
+std::string name_of(const Tile& tile);
 
 }  // namespace convops::cuda

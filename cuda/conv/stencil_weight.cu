@@ -14,9 +14,6 @@ constexpr int kLines = Shape::kChunk == 3 ? 3
                        : Shape::kOut == 1 ? 4
                                           : 1;
 
-template <class Shape>
-constexpr int kResident = Shape::kResident - (Shape::kOut == 1);
-
 struct Patches {
   Floats gy;
   bool loads_packs;
@@ -30,7 +27,7 @@ struct Patches {
 };
 
 template <class Shape>
-__global__ void __launch_bounds__(Stencil::kThreads, kResident<Shape>)
+__global__ void __launch_bounds__(Stencil::kThreads, Shape::kResident - (Shape::kOut == 1))
     stencil_weight_kernel(const __grid_constant__ Stencil s, const __grid_constant__ Patches p,
                           const __grid_constant__ Sink sink) {
   using T = typename Shape::T;
@@ -150,8 +147,8 @@ __global__ void __launch_bounds__(Stencil::kThreads, kResident<Shape>)
 
 void stencil_weight_gradient(Stream& stream, const Correlation& c, const Array& gw,
                              bool accumulate) {
-  // Blocks fill the device a few times over, or just once where each writes many channels' sums.
-  constexpr Index kWaves = 3, kFewestStrips = 2;
+  // Blocks for each multiprocessor: few where each writes the sums of many channels.
+  constexpr Index kManyBlocks = 16, kFewBlocks = 4, kFewestStrips = 2;
   Stencil s(c, true);
   Patches p{Floats(c.y), has_channel_packs(c.y) && s.outputs % 4 == 0};
   p.inputs = Divisor(s.inputs);
@@ -171,7 +168,7 @@ void stencil_weight_gradient(Stream& stream, const Correlation& c, const Array& 
                           p.planes.value * p.channel_blocks.value;
     const Index slices = Stencil::kThreads / p.width.value;
     Index wanted = lesser(
-        (s.channels_last ? 1 : kWaves) * kResident<Shape> * stream.device.multiprocessors / patches,
+        (s.channels_last ? kFewBlocks : kManyBlocks) * stream.device.multiprocessors / patches,
         p.all_strips / (slices * kFewestStrips));
     if (tuning().parts > 0) wanted = tuning().parts;
     p.part_strips = static_cast<int>(

@@ -1,7 +1,7 @@
 """As much of CuPy as pyconvops and its tests use, on host memory, for `pytest --emulate-cuda`.
 
 As in CuPy, an array is not a NumPy array, does not mix with one, and reaches the host only by
-`get`. Fresh memory is NaN in every float type.
+`get`. Its kernels fail on an unaligned array. Fresh memory is NaN in every float type.
 """
 
 import ctypes
@@ -92,6 +92,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             raise AttributeError(name)
         value = getattr(self._host, name)
         if callable(value):
+            if name in ("astype", "copy", "fill", "sum", "max", "min"):
+                _unwrap(self)
             return _on_device(value, self.device)
         return _wrap(value, self.device)
 
@@ -99,7 +101,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return _wrap(self._host[_unwrap(key)], self.device)
 
     def __setitem__(self, key, value):
-        self._host[_unwrap(key)] = _unwrap(value)
+        _unwrap(self)[_unwrap(key)] = _unwrap(value)
 
     def __len__(self):
         return len(self._host)
@@ -138,7 +140,13 @@ def _unwrap(value):
         return type(value)(map(_unwrap, value))
     if isinstance(value, np.ndarray) and value.ndim:
         raise TypeError(f"Unsupported type {type(value)}")
-    return value._host if isinstance(value, ndarray) else value
+    if not isinstance(value, ndarray):
+        return value
+    host = value._host
+    steps = [step for step, n in zip(host.strides, host.shape, strict=True) if n > 1]
+    if host.size and any(i % host.itemsize for i in (host.ctypes.data, *steps)):
+        raise RuntimeError("cudaErrorMisalignedAddress")
+    return host
 
 
 def _on_device(function, device=None):

@@ -208,9 +208,9 @@ TEST(every_tile) {
       }
     }
   };
-  sweep(DType::f32, kHopper, {"128x128", "256x128", "128x64", "64x64", "128x32", "128x16"});
+  sweep(DType::f32, kHopper, {"128x128", "128x64", "64x64", "128x32", "128x16"});
   sweep(DType::f64, kHopper, {"64x64"});
-  sweep(DType::f16, kHopper, {"128x256", "256x128", "128x128", "128x64", "64x64"});
+  sweep(DType::f16, kHopper, {"128x256", "128x128", "128x64", "64x64"});
   sweep(DType::bf16, kAmpere, {"128x128", "128x64", "64x64"});
 }
 
@@ -248,6 +248,23 @@ TEST(large_weight_gradients) {
       c.epilogue = parts > 1;
       Trial(c, Pass::backward_weight).check();
     }
+  }
+}
+
+TEST(reordered) {
+  Random random("reordered");
+  for (int i = 0; i < repeats(30); ++i) {
+    const Geometry channels{1, 8 * random.between(1, 5), 8 * random.between(1, 2),
+                            random.between(1, 2)};
+    Case c{with_axes(random, channels, random.between(1, 3)),
+           random.pick({DType::f16, DType::bf16})};
+    c.epilogue = random.one_in(2);
+    c.tuning.reorders = true;
+    // Room for one or two samples.
+    c.tuning.scratch_bytes =
+        4 * std::max(size_of(c.geometry.x_shape()), size_of(c.geometry.y_shape())) /
+        c.geometry.batch;
+    check(c);
   }
 }
 
@@ -321,7 +338,7 @@ TEST(empty) {
 
 TEST(barriers) {
   const auto take_out = [](Case c, Pass pass, const char* kernel) {
-    c.tuning = {kernel, 1};
+    c.tuning = {kernel, 1, true};
     Trial trial(c, pass);
     check_barriers_matter([&] { return trial.on_gpu(); });
   };
