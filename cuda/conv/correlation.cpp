@@ -1,8 +1,6 @@
 #include "conv/correlation.h"
 
-#include <cstdlib>
 #include <numeric>
-#include <utility>
 
 #include "core/integers.h"
 
@@ -102,15 +100,6 @@ bool leaves_gaps(const ConvProblem& problem, const Array& w) {
     if (lesser(period_of(problem, axis), w.shape[2 + axis]) < problem.stride[axis]) return true;
   }
   return false;
-}
-
-bool is_channels_last(const Array& data) {
-  for (int axis = 2; axis < data.rank; ++axis) {
-    if (data.shape[axis] > 1 && std::abs(data.strides[axis]) < std::abs(data.strides[1])) {
-      return false;
-    }
-  }
-  return data.shape[1] > 1;
 }
 
 }  // namespace convops::cuda

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "core/problem.h"
+#include "frame/layout.h"
 
 namespace convops::cuda {
 
@@ -68,8 +69,5 @@ void for_each_backward_correlation(const ConvProblem& problem, const Array& gy, 
 
 // Whether some positions of gx are in no phase.
 bool leaves_gaps(const ConvProblem& problem, const Array& w);
-
-// Whether the channels lie closer together than the pixels do.
-bool is_channels_last(const Array& data);
 
 }  // namespace convops::cuda

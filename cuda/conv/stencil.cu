@@ -173,12 +173,6 @@ __global__ void __launch_bounds__(Stencil::kThreads, Shape::kResident)
 
 }  // namespace
 
-bool has_channel_packs(const Array& data) {
-  bool aligned = reinterpret_cast<std::uintptr_t>(data.data) % (4 * item_size(data.dtype)) == 0;
-  for (int axis = 0; axis < data.rank; ++axis) aligned &= axis == 1 || data.strides[axis] % 4 == 0;
-  return aligned && data.strides[1] == 1;
-}
-
 bool stencil_applies(const Correlation& c) {
   if (c.rank() < 1 || c.rank() > 3 || c.log_quantize) return false;
   const double weights = static_cast<double>(c.w.bytes(DType::f32));
@@ -250,7 +244,7 @@ Stencil::Stencil(const Correlation& c, bool reads_y)
       c.arithmetic == DType::f32 && c.x.dtype != DType::f64 && (!reads_y || c.y.dtype == c.x.dtype);
   const bool is_depthwise = inputs == 1 && outputs == 1;
   const bool in_packs =
-      is_depthwise && c.w.groups % 4 == 0 && has_channel_packs(c.x) && has_channel_packs(c.y);
+      is_depthwise && c.w.groups % 4 == 0 && packs_channels(c.x, 4) && packs_channels(c.y, 4);
   vector_inputs = is_uniform && in_packs ? 4 : 1;
   vector_outputs = is_uniform && (in_packs || outputs > 1) ? 4 : 1;
   vectors = Divisor(ceil_div(outputs, vector_outputs));
@@ -305,7 +299,7 @@ void stencil(Stream& stream, const Correlation& c, const Epilogue& epilogue) {
   StencilThreads threads{{}, {}, static_cast<int>(count)};
   (s.channels_last ? threads.fast_vectors : threads.slow_vectors) = Divisor(s.all_vectors);
   threads.stores_packs =
-      has_channel_packs(c.y) && sink.is_aligned(4) && (s.vector_inputs > 1 || s.outputs % 4 == 0);
+      packs_channels(c.y, 4) && sink.is_aligned(4) && (s.vector_inputs > 1 || s.outputs % 4 == 0);
   report_choice("stencil", 1);
   with_stencil_shape(s, c.arithmetic, [&]<class Shape>(Shape) {
     const Grid grid{ceil_div(count, Stencil::kThreads), Stencil::kThreads, 0, true};

@@ -117,9 +117,6 @@ struct Stencil {
   }
 };
 
-// Whether the channels can be read in Packs of 4.
-bool has_channel_packs(const Array& data);
-
 // Calls `body` with the StencilShape for a problem.
 template <class Body>
 void with_stencil_shape(const Stencil& s, DType arithmetic, const Body& body) {

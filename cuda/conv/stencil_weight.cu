@@ -150,7 +150,7 @@ void stencil_weight_gradient(Stream& stream, const Correlation& c, const Array& 
   // Blocks for each multiprocessor: few where each writes the sums of many channels.
   constexpr Index kManyBlocks = 16, kFewBlocks = 4, kFewestStrips = 2;
   Stencil s(c, true);
-  Patches p{Floats(c.y), has_channel_packs(c.y) && s.outputs % 4 == 0};
+  Patches p{Floats(c.y), packs_channels(c.y, 4) && s.outputs % 4 == 0};
   p.inputs = Divisor(s.inputs);
   p.channels = static_cast<int>(s.all_vectors * s.inputs);
   p.width = Divisor(s.channels_last ? even_part(p.channels, kWarp) : 1);

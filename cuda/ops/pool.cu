@@ -11,7 +11,7 @@ namespace convops::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kChannels = 4;  // of one thread, where they are dense
+constexpr int kChannels = 4;  // of one thread, which share the work of finding their window
 
 struct Geometry {
   PoolProblem problem;
@@ -55,16 +55,31 @@ struct Operand {
   Floats values;
   Strides strides;
 
-  explicit Operand(const Array& array) : values(array), strides(with_three_axes(array)) {}
+  Index channel_step;  // within a thread's channels
+
+  explicit Operand(const Array& array)
+      : values(array),
+        strides(with_three_axes(array)),
+        channel_step(packs_channels(array, kChannels) ? kPacked : strides.c) {}
+
+  template <class T, int W>
+  CONVOPS_DEVICE Pack<T, W> load(Index offset) const {
+    return values.load<T, W>(offset, channel_step);
+  }
+
+  template <class T, int W>
+  CONVOPS_DEVICE void store(const Site& site, const Pack<T, W>& pack,
+                            bool accumulate = false) const {
+    values.store(strides.of(site), pack, accumulate, channel_step);
+  }
 };
 
 // Calls `body.operator()<T, W>()` with the arithmetic type, and the channels that a thread takes.
 template <class Body>
-void with_packs(DType arithmetic, std::initializer_list<Array> arrays, const Body& body) {
-  const bool packed = std::all_of(arrays.begin(), arrays.end(),
-                                  [](const Array& a) { return packs_channels(a, kChannels); });
+void with_packs(DType arithmetic, const Array& data, const Body& body) {
   with_arithmetic(arithmetic, [&]<class T>(T) {
-    packed ? body.template operator()<T, kChannels>() : body.template operator()<T, 1>();
+    data.shape[1] % kChannels == 0 ? body.template operator()<T, kChannels>()
+                                   : body.template operator()<T, 1>();
   });
 }
 
@@ -93,7 +108,7 @@ struct Maximum {
     return best;
   }
   CONVOPS_DEVICE void add(State& best, Index offset, Index /*number*/) const {
-    const State tap = x.values.load<T, W>(offset);
+    const State tap = x.load<T, W>(offset);
 #pragma unroll
     for (int i = 0; i < W; ++i) best[i] = larger_or_nan(best[i], tap[i]);
   }
@@ -102,7 +117,7 @@ struct Maximum {
     for (int i = 0; i < W; ++i) best[i] = larger_or_nan(best[i], from_lane(best[i], distance));
   }
   CONVOPS_DEVICE void finish(const State& best, const Geometry&, const Site& window) const {
-    y.values.store(y.strides.of(window), best);
+    y.store(window, best);
   }
 };
 
@@ -134,7 +149,7 @@ struct Average {
 
   CONVOPS_DEVICE State start() const { return {}; }
   CONVOPS_DEVICE void add(State& sum, Index offset, Index /*number*/) const {
-    sum += x.values.load<T, W>(offset);
+    sum += x.load<T, W>(offset);
   }
   CONVOPS_DEVICE void merge(State& sum, int distance) const {
 #pragma unroll
@@ -144,7 +159,7 @@ struct Average {
     const T divisor = geometry.divisor<T>(window);
 #pragma unroll
     for (int i = 0; i < W; ++i) sum[i] /= divisor;
-    y.values.store(y.strides.of(window), sum);
+    y.store(window, sum);
   }
 };
 
@@ -171,7 +186,7 @@ struct FirstMaximum {
     if (wins || (ties && number < state.where[i])) state.best[i] = value, state.where[i] = number;
   }
   CONVOPS_DEVICE void add(State& state, Index offset, Index number) const {
-    const Pack<T, W> tap = x.values.load<T, W>(offset);
+    const Pack<T, W> tap = x.load<T, W>(offset);
 #pragma unroll
     for (int i = 0; i < W; ++i) offer(state, i, tap[i], number);
   }
@@ -183,7 +198,7 @@ struct FirstMaximum {
     }
   }
   CONVOPS_DEVICE void finish(const State& state, const Geometry&, const Site& window) const {
-    store_pack(y.values.as<Index>() + y.strides.of(window), state.where);
+    store_pack(y.values.as<Index>() + y.strides.of(window), state.where, y.channel_step);
   }
 };
 
@@ -257,7 +272,7 @@ void fold_windows(Stream& stream, const Geometry& geometry, const Array& x, cons
 Array find_maxima(Stream& stream, Scratch& scratch, const Geometry& geometry, const Array& x,
                   const Array& y) {
   const Array maxima = scratch.array(y, DType::i64, is_channels_last(x));
-  with_packs(geometry.problem.arithmetic, {x, maxima}, [&]<class T, int W>() {
+  with_packs(geometry.problem.arithmetic, x, [&]<class T, int W>() {
     fold_windows(stream, geometry, x, y, FirstMaximum<T, W>{Operand(x), Operand(maxima)});
   });
   return maxima;
@@ -286,8 +301,9 @@ struct ShareOfMaximum {
   Operand gy, maxima;
 
   CONVOPS_DEVICE void add(Sum& sum, const Geometry&, const Site& window, Index number) const {
-    const auto where = load_pack<W>(maxima.values.as<Index>() + maxima.strides.of(window));
-    const Sum gradient = gy.values.load<T, W>(gy.strides.of(window));
+    const auto where =
+        load_pack<W>(maxima.values.as<Index>() + maxima.strides.of(window), maxima.channel_step);
+    const Sum gradient = gy.load<T, W>(gy.strides.of(window));
 #pragma unroll
     for (int i = 0; i < W; ++i) sum[i] += where[i] == number ? gradient[i] : T(0);
   }
@@ -301,7 +317,7 @@ struct ShareOfAverage {
 
   CONVOPS_DEVICE void add(Sum& sum, const Geometry& geometry, const Site& window, Index) const {
     const T divisor = geometry.divisor<T>(window);
-    const Sum gradient = gy.values.load<T, W>(gy.strides.of(window));
+    const Sum gradient = gy.load<T, W>(gy.strides.of(window));
 #pragma unroll
     for (int i = 0; i < W; ++i) sum[i] += gradient[i] / divisor;
   }
@@ -344,7 +360,7 @@ __global__ void gather_kernel(const __grid_constant__ Geometry geometry,
       }
     }
   }
-  gx.values.store(gx.strides.of(element), sum, accumulate);
+  gx.store(element, sum, accumulate);
 }
 
 template <class Share>
@@ -373,7 +389,7 @@ void max_pool(Stream& stream, const PoolProblem& problem, const Array& x, const 
   if (y.size() == 0) return;
   const Geometry geometry(problem, x, y);
   if (x.dtype >= DType::i8) return max_of_integers(stream, geometry, x, y);
-  with_packs(problem.arithmetic, {x, y}, [&]<class T, int W>() {
+  with_packs(problem.arithmetic, x, [&]<class T, int W>() {
     fold_windows(stream, geometry, x, y, Maximum<T, W>{Operand(x), Operand(y)});
   });
 }
@@ -395,7 +411,7 @@ void max_pool_backward(Stream& stream, const PoolProblem& problem, const Array& 
   const Geometry geometry(problem, x, gy);
   Scratch scratch(stream);
   const Array maxima = find_maxima(stream, scratch, geometry, x, gy);
-  with_packs(problem.arithmetic, {gy, maxima, gx}, [&]<class T, int W>() {
+  with_packs(problem.arithmetic, gx, [&]<class T, int W>() {
     gather_shares(stream, geometry, gx, accumulate,
                   ShareOfMaximum<T, W>{Operand(gy), Operand(maxima)});
   });
@@ -404,7 +420,7 @@ void max_pool_backward(Stream& stream, const PoolProblem& problem, const Array& 
 void avg_pool(Stream& stream, const PoolProblem& problem, const Array& x, const Array& y) {
   if (y.size() == 0) return;
   const Geometry geometry(problem, x, y);
-  with_packs(problem.arithmetic_for_sums(geometry.taps), {x, y}, [&]<class T, int W>() {
+  with_packs(problem.arithmetic_for_sums(geometry.taps), x, [&]<class T, int W>() {
     fold_windows(stream, geometry, x, y, Average<T, W>{Operand(x), Operand(y)});
   });
 }
@@ -415,7 +431,7 @@ void avg_pool_backward(Stream& stream, const PoolProblem& problem, const Array& 
   const Geometry geometry(problem, gx, gy);
   const double overlap =
       geometry.taps * static_cast<double>(gy.size()) / static_cast<double>(gx.size());
-  with_packs(problem.arithmetic_for_sums(overlap), {gy, gx}, [&]<class T, int W>() {
+  with_packs(problem.arithmetic_for_sums(overlap), gx, [&]<class T, int W>() {
     gather_shares(stream, geometry, gx, accumulate, ShareOfAverage<T, W>{Operand(gy)});
   });
 }

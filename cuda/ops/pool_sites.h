@@ -2,11 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
-#include <initializer_list>
 
 #include "core/pool_problem.h"
 #include "frame/divisor.h"
+#include "frame/layout.h"
 #include "frame/storage.h"
 
 namespace convops::cuda {
@@ -31,25 +30,6 @@ inline PoolProblem with_three_axes(PoolProblem problem, int axes) {
     std::rotate(field, field + axes, field + kMaxPoolAxes);
   }
   return problem;
-}
-
-inline bool is_channels_last(const Array& array) {
-  for (int axis = 2; axis < array.rank; ++axis) {
-    if (array.shape[axis] > 1 && std::abs(array.strides[axis]) < std::abs(array.strides[1])) {
-      return false;
-    }
-  }
-  return array.shape[1] > 1;
-}
-
-// Whether each pixel's channels can move as aligned Packs.
-inline bool packs_channels(const Array& array, int width) {
-  bool aligned =
-      reinterpret_cast<std::uintptr_t>(array.data) % (width * item_size(array.dtype)) == 0;
-  for (int axis = 0; axis < array.rank; ++axis) {
-    aligned &= axis == 1 || array.shape[axis] == 1 || array.strides[axis] % width == 0;
-  }
-  return aligned && array.strides[1] == 1 && array.shape[1] % width == 0;
 }
 
 struct Site {
