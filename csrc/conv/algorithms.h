@@ -7,10 +7,9 @@
 namespace convops::cpu {
 
 // Matrix products with vectors along the target's channels, and packed weights.
-// Up to this many rows, it reads the weights of a linear layer's input gradient where they lie.
-constexpr Index kFewRows = 64;
 void gemm_channels(const Layer& layer, double cycles);
 void gemm_channels_gradient(const Layer& layer, double cycles);
+bool reads_weights_in_place(const Layer& layer);
 
 // Matrix products with vectors along pixels. The weights are read where they lie.
 void gemm_pixels(const Layer& layer, double cycles);

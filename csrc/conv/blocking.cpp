@@ -50,6 +50,12 @@ Registers::Registers(DType arithmetic) : block(kBlockBytes / item_size(arithmeti
   });
 }
 
+Index Registers::panel_for(Index columns, Index rows) const {
+  Index widest = kMaxPanelVectors;
+  while (widest * lanes > panel && tile_rows[widest] < rows) --widest;
+  return even_part(ceil_div(columns, lanes), widest) * lanes;
+}
+
 Blocking share_out(const Layer& layer, Blocking blocking, const Grain& grain, double cycles) {
   const Point steps = step_counts(layer);
   const auto measure = [&](const Blocking& b) {

@@ -12,10 +12,9 @@ constexpr Index kBlockBytes = 256 << 10;
 struct Registers {
   explicit Registers(DType arithmetic);
 
-  // The width of the panels into which this many channels are best cut.
-  Index panel_for(Index channels) const {
-    return even_part(ceil_div(channels, lanes), panel / lanes) * lanes;
-  }
+  // The width of the panels into which so many columns are best cut. With few rows, wider ones fill
+  // the registers.
+  Index panel_for(Index columns, Index rows = INT64_MAX) const;
 
   Index lanes = 0, panel = 0;  // the elements of a vector, and of a row of the best register tile
   const int* tile_rows = nullptr;

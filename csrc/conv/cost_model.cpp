@@ -135,8 +135,7 @@ double gemm_channels_estimate(const Work& w) {
     return std::min(plain, exchanged) + w.target_tiles(kPixels) + common;
   }
   const double segments = kSegment * w.steps * w.taps * width / 24;
-  const bool packs =
-      layer.prepared == nullptr && !(layer.transposed() && w.taps == 1 && w.steps <= kFewRows);
+  const bool packs = layer.prepared == nullptr && !reads_weights_in_place(layer);
   return groups * (w.outer(w.steps, width, panel, depth, depth / w.phases) + segments) +
          packed * (kReadWeights + (packs ? kPackWeights : 0)) +
          (layer.target.interleaved ? 0 : w.target_tiles(kPixels)) + common;
@@ -148,7 +147,7 @@ double gemm_pixels_estimate(const Work& w) {
   Point extent = {};
   for (int a = 0; a < layer.rank; ++a) extent[a] = window_extent(layer, a, w.size[a]);
   const Flattening lines = flatten(layer, w.size, extent, w.registers.lanes);
-  const double panel = pixel_panel(w.registers, layer.target_channels, lines.span) / w.lanes;
+  const double panel = w.registers.panel_for(lines.span, layer.target_channels) / w.lanes;
   const double depth = w.sources * w.taps, load = w.taps > 1 ? kUnalignedLoad : 1;
   const double segments = kSegment * w.taps * std::ceil(w.targets / 6) * lines.vectors / panel;
   const bool stores = lines.gapless && !layer.target.interleaved && w.phases == 1;
@@ -216,7 +215,7 @@ double winograd_estimate(const Work& w) {
   }
 
   // For a vector at each point: transforming data or weights, and coming back to what has left L2.
-  constexpr double kPerAxis = 0.7 + 0.83 * Points, kWeightPoint = 4.1, kRevisit = 2.7;
+  constexpr double kPerAxis = 0.7 + 0.83 * Points, kWeightPoint = 5, kRevisit = 2.7;
   const double transform = 0.5 + shape.transformed_axes * kPerAxis;
   const double width = w.vectors(w.targets), panel = w.panel_for(w.targets);
   const double packed = w.groups * w.sources * width, points = packed * shape.points;
@@ -245,10 +244,12 @@ double winograd_estimate(const Work& w) {
   // Threads repeat the transform of weights that they cannot divide, and boxes of those not kept.
   const bool kept = plan.packed.panel_size(layer) <= room_for_weights(layer, plan.scratch, 4);
   const double repeats = kept ? 1 + 1.3 * panel / width / w.groups : plan.boxes;
-  const double revisits = blocks > 3 ? plan.boxes * std::clamp(blocks / 32, 1.0, 3.0) : 0;
+  const bool prepared = plan.packed.is_prepared(layer),
+             streams = blocks > 3 && (prepared || plan.boxes > 1);
+  const double revisits = streams ? plan.boxes * std::clamp(blocks / 32, 1.0, 3.0) : 0;
   return products / rows * w.outer(rows, width, panel, w.sources, plan.packed.depth) +
-         (plan.packed.is_prepared(layer) ? points * kReadWeights / 2 : weights * repeats) +
-         points * revisits * kRevisit + source + target + fixed;
+         (prepared ? points * kReadWeights / 2 : weights * repeats) + points * revisits * kRevisit +
+         source + target + fixed;
 }
 
 // The plan's own estimate, on the scale of the others.

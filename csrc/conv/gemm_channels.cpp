@@ -28,15 +28,14 @@ Plan make_plan(const Layer& layer, double cycles) {
   const Registers registers(layer.arithmetic);
   const Index sources = layer.source_channels, targets = layer.target_channels;
   const Index steps = step_count(layer), taps = layer.taps(), phases = phase_count(layer);
-  const Index width = registers.panel_for(targets);
 
   Plan plan{};
   plan.stores_directly = layer.target.channel_stride == 1 && Writer<T>::kernels_can_finish(layer);
-  // A few rows cannot repay packing.
-  const bool few_rows = layer.transposed() && taps == 1 && layer.groups == 1 && steps <= kFewRows;
-  plan.weights_in_place = few_rows && layer.filter.target_stride == 1 && !layer.log_quantize &&
-                          layer.filter.source_stride == targets && targets >= registers.lanes &&
-                          layer.prepared == nullptr;
+
+  plan.weights_in_place = reads_weights_in_place(layer) && layer.filter.target_stride == 1 &&
+                          layer.filter.source_stride == targets;
+  const Index width =
+      plan.weights_in_place ? registers.panel_for(targets, steps) : registers.panel_for(targets);
   const Index deepest = registers.block * lesser(phases, 2) / (taps * width);
   const Index depth = even_part(sources, std::clamp<Index>(deepest, 1, 512));
   plan.packed = {taps, depth, width};
@@ -241,6 +240,15 @@ class Worker {
 };
 
 }  // namespace
+
+bool reads_weights_in_place(const Layer& layer) {
+  // A few rows cannot repay packing, and wide panels bear being read with a stride for longer.
+  const Registers registers(layer.arithmetic);
+  const Index few = registers.panel * item_size(layer.arithmetic) >= 256 ? 64 : 8;
+  return layer.transposed() && layer.taps() == 1 && layer.groups == 1 && step_count(layer) <= few &&
+         layer.target_channels >= registers.lanes && !layer.log_quantize &&
+         layer.prepared == nullptr;
+}
 
 void gemm_channels(const Layer& layer, double cycles) {
   with_arithmetic(layer.arithmetic, [&]<class T>(T) {

@@ -21,13 +21,27 @@ bool exchanges_roles(const Layer& layer, Index lanes) {
   return layer.taps() == 1 && used(layer.source_channels) > 0.9 * used(layer.target_channels);
 }
 
+// As for a linear layer with one row.
+bool is_rank_one(const Layer& layer) {
+  return step_count(layer) == 1 && layer.taps() == 1 && layer.groups == 1 &&
+         share_after_skipping(layer) == 1;
+}
+
+Index panel_width(const Layer& layer, const Registers& registers, bool exchanged) {
+  const Index columns = exchanged ? layer.source_channels : layer.target_channels;
+  return is_rank_one(layer) ? lesser(round_up(columns, registers.lanes), 4096)
+                            : registers.panel_for(columns);
+}
+
 Blocking choose_blocking(const Layer& layer, const Registers& registers, bool exchanged) {
   const Index taps = layer.taps(), steps = step_count(layer);
   const Index rows = exchanged ? layer.target_channels : layer.source_channels;
   const Index columns = exchanged ? layer.source_channels : layer.target_channels;
-  const Index width = registers.panel_for(columns);
+  const Index width = panel_width(layer, registers, exchanged);
   // Few steps leave room for long rows of sums, which are then written in order.
-  const Index widest = std::min(registers.block / lesser(steps, 256), 2 * registers.block / taps);
+  const Index widest = is_rank_one(layer) ? width
+                                          : std::min(registers.block / lesser(steps, 256),
+                                                     2 * registers.block / taps);
   const Index column_block =
       even_part(ceil_div(columns, width), greater(1, widest / width)) * width;
   const Index tallest = std::clamp<Index>(2 * registers.block / (taps * column_block), 1, 256);
@@ -56,18 +70,14 @@ class Worker {
         borders_(borders),
         totals_(totals),
         kernels_(kernels<ProductKernels<T>>()),
+        kernel_(is_rank_one(layer_) ? kernels_.rank_one : kernels_.outer),
         exchanged_(exchanged),
 
         taps_(layer_.taps()),
-        width_(Registers(layer_.arithmetic)
-                   .panel_for(exchanged ? layer_.source_channels : layer_.target_channels)),
+        width_(panel_width(layer_, Registers(layer_.arithmetic), exchanged)),
         pitch_(spread_pitch<T>(blocking.targets, kernels_.lanes)),
-        source_(sweep, Operand<T>::source,
-                exchanged || layer_.source.interleaved ? Operand<T>::pixels : Operand<T>::planes,
-                blocking.groups * blocking.sources, kernels_.lanes),
-        target_(sweep, Operand<T>::target,
-                !exchanged || layer_.target.interleaved ? Operand<T>::pixels : Operand<T>::planes,
-                blocking.groups * blocking.targets, kernels_.lanes),
+        source_(make_operand(Operand<T>::source, exchanged, blocking.groups, blocking.sources)),
+        target_(make_operand(Operand<T>::target, !exchanged, blocking.groups, blocking.targets)),
         sums_(exchanged ? 0 : blocking.groups * blocking.sources * taps_ * pitch_),
         prefetcher_(sweep) {}
 
@@ -77,7 +87,10 @@ class Worker {
 
     panels_.clear();
     for_each_part({0, exchanged_ ? task.sources.count : task.targets.count}, width_,
-                  [&](Range panel) { panels_.push_back({panel.begin, panel.begin, panel.count}); });
+                  [&](Range panel) {
+                    panels_.push_back({count_of(panels_) * (exchanged_ ? source_ : target_).pitch(),
+                                       panel.begin, panel.count});
+                  });
     listed_for_ = {};
     for (Index i = boxes.begin; i < boxes.end(); ++i) {
       check_interrupt();
@@ -92,12 +105,30 @@ class Worker {
   }
 
  private:
+  // The operand that gives the vectors is laid out as the kernel reads it. The other is broadcast,
+  // from any layout.
+  Operand<T> make_operand(typename Operand<T>::Side side, bool gives_vectors, Index groups,
+                          Index channels) const {
+    const Tensor& tensor = side == Operand<T>::source ? layer_.source : layer_.target;
+    if (gives_vectors && groups == 1) return {sweep_, side, Operand<T>::panels, channels, width_};
+    return {sweep_, side,
+            gives_vectors || tensor.interleaved ? Operand<T>::pixels : Operand<T>::planes,
+            groups * channels, kernels_.lanes};
+  }
+
+  // A tile's rows are read for every panel, and would share too few of the cache's sets to stay in
+  // it.
+  bool can_be_read_in_place(const Tensor& tensor) const {
+    const Index pitch = tensor.interleaved ? tensor.strides[layer_.inner()] : tensor.channel_stride;
+    return pitch * sizeof(T) % (tensor.interleaved ? 128 : 2048) != 0 || panels_.size() == 1;
+  }
+
   void multiply(const Task& task, const Box& box, bool add) {
     const Index sources = layer_.source_channels, targets = layer_.target_channels;
-    // The operand that gives the vectors is copied, since each of them is read many times.
-    const Tile<T> x = source_.fetch(box, span_of(task.groups, task.sources, sources), !exchanged_);
-    const Tile<T> gy = target_.fetch(box, span_of(task.groups, task.targets, targets), exchanged_);
-
+    const Tile<T> x = source_.fetch(box, span_of(task.groups, task.sources, sources),
+                                    !exchanged_ && can_be_read_in_place(layer_.source));
+    const Tile<T> gy = target_.fetch(box, span_of(task.groups, task.targets, targets),
+                                     exchanged_ && can_be_read_in_place(layer_.target));
     const Tile<T>&a = exchanged_ ? gy : x, &b = exchanged_ ? x : gy;
     list_rows(task, a);
     T* sums = sums_.data();
@@ -111,21 +142,21 @@ class Worker {
     const Index runs = borders_.are_skipped() ? taps_ : 1, rows = count_of(sum_rows_) / runs;
     for (Index t = 0; t < runs; ++t) {
       list_segments(box, borders_.reach(t, box), x, gy);
-      kernels_.outer({.a = a.data,
-                      .a_rows = &operand_rows_[t * rows],
-                      .a_step = a.pixel_pitch,
-                      .b = b.data,
-                      .b_step = b.pixel_pitch,
-                      .c = sums,
-                      .c_rows = &sum_rows_[t * rows],
-                      .rows = rows,
-                      .panels = panels_.data(),
-                      .panel_count = count_of(panels_),
-                      .segments = segments_.data(),
-                      .segment_count = count_of(segments_),
-                      .finish = {add || totals_.adds() ? sums : nullptr},
-                      .batch = batch,
-                      .ahead = prefetcher_.lookahead()});
+      kernel_({.a = a.data,
+               .a_rows = &operand_rows_[t * rows],
+               .a_step = a.pixel_pitch,
+               .b = b.data,
+               .b_step = b.pixel_pitch,
+               .c = sums,
+               .c_rows = &sum_rows_[t * rows],
+               .rows = rows,
+               .panels = panels_.data(),
+               .panel_count = count_of(panels_),
+               .segments = segments_.data(),
+               .segment_count = count_of(segments_),
+               .finish = {add || totals_.adds() ? sums : nullptr},
+               .batch = batch,
+               .ahead = prefetcher_.lookahead()});
     }
   }
 
@@ -166,6 +197,7 @@ class Worker {
   const Borders& borders_;
   const WeightSums<T>& totals_;
   const ProductKernels<T>& kernels_;
+  void (*const kernel_)(const OuterProduct<T>&);
   const bool exchanged_;
   const Index taps_, width_, pitch_;
   Operand<T> source_, target_;
@@ -185,8 +217,7 @@ void gemm_channels_gradient(const Layer& layer, double cycles) {
   Blocking blocking = choose_blocking(layer, registers, exchanged);
   const Sweep sweep(layer, blocking.box);
   const Index parts = choose_parts(layer, sweep.boxes, (0.6 * layer.weights() + 2000) / cycles);
-  const Index width =
-      registers.panel_for(exchanged ? layer.source_channels : layer.target_channels);
+  const Index width = panel_width(layer, registers, exchanged);
   const Index rows = exchanged || layer.taps() < 4 ? 16 : layer.source.interleaved ? 8 : 1;
   blocking = share_out(layer, blocking, {1, exchanged ? width : rows, exchanged ? rows : width},
                        cycles, parts);

@@ -160,7 +160,7 @@ class Worker {
     const int outer = plan_.lines.outer_rank;
     Index span = 1;
     for (int a = outer; a < layer_.rank; ++a) span += (size[a] - 1) * sweep_.pitch[a];
-    const Index width = pixel_panel(Registers(layer_.arithmetic), rows, span);
+    const Index width = Registers(layer_.arithmetic).panel_for(span, rows);
     const Point strides =
         plan_.stores_directly ? Writer<T>::step_strides(sweep_) : plan_.layout.pitch;
     panels_.clear();

@@ -11,19 +11,26 @@ class Operand {
  public:
   // A box's window in the source, or its own steps in the target.
   enum Side { source, target };
-  enum Form { planes, pixels };
+  enum Form { planes, pixels, panels };
 
-  // It holds up to `channels` channels.
-  Operand(const Sweep& sweep, Side side, Form form, Index channels, Index lanes)
+  // It holds up to `channels` channels. `unit` is the lanes of a vector, or the width of a panel.
+  Operand(const Sweep& sweep, Side side, Form form, Index channels, Index unit)
       : sweep_(sweep),
         side_(side),
         form_(form),
+        unit_(unit),
         pixels_(side == source ? sweep.window : volume(sweep.size, sweep.rank)),
-        pitch_(spread_pitch<T>(form == planes ? pixels_ : channels, lanes)),
-        room_(pitch_ * (form == planes ? channels : pixels_) + kSlack),
+        pitch_(spread_pitch<T>(form == planes   ? pixels_
+                               : form == pixels ? channels
+                                                : pixels_ * unit,
+                               unit)),
+        room_(pitch_ * (form == planes   ? channels
+                        : form == pixels ? pixels_
+                                         : ceil_div(channels, unit)) +
+              kSlack),
         reader_(sweep.layer, side == source ? sweep.layer.source : sweep.layer.target) {}
 
-  // Between channels of a copy in planes, and otherwise between its pixels.
+  // Between the planes, pixels or panels of a copy.
   Index pitch() const { return pitch_; }
 
   // With `in_place` the tile may be the operand itself, and nothing beyond it may be read.
@@ -36,17 +43,20 @@ class Operand {
     }
     box_ = box;
     channels_ = channels;
-    const auto read = form_ == planes ? in_place ? &Reader<T>::view_planes : &Reader<T>::read_planes
-                      : in_place      ? &Reader<T>::view_pixels
-                                      : &Reader<T>::read_pixels;
-    return tile_ = (reader_.*read)(channels, room_.data(), pitch_);
+    T* room = room_.data();
+    if (form_ == panels) return tile_ = reader_.read_panels(channels, room, unit_, pitch_);
+    if (form_ == planes)
+      return tile_ = in_place ? reader_.view_planes(channels, room, pitch_)
+                              : reader_.read_planes(channels, room, pitch_);
+    return tile_ = in_place ? reader_.view_pixels(channels, room, pitch_)
+                            : reader_.read_pixels(channels, room, pitch_);
   }
 
  private:
   const Sweep& sweep_;
   const Side side_;
   const Form form_;
-  const Index pixels_, pitch_;
+  const Index unit_, pixels_, pitch_;
   const Scratch<T> room_;
   Reader<T> reader_;
   Box box_;

@@ -38,7 +38,7 @@ Teams form_teams(const Layer& layer, const PackedLayout& layout, const Blocking&
           !keeps  ? Keep::nothing
           : light ? Keep::everything
                   : Keep::its_channels,
-          keeps || costs.packing < costs.reading || (best == most && costs.packing < 0.15)};
+          keeps || costs.packing < costs.reading || (best == panels && costs.packing < 0.15)};
 }
 
 }  // namespace convops::cpu

@@ -5,6 +5,7 @@
 // weights that are prepared once are shared.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -71,7 +72,7 @@ const T* prepared_weights(const Layer& layer, const PackedLayout& layout,
         for_each_part({0, layer.source_channels}, layout.depth, [&](Range sources) {
           packer.pack(i / panels, sources,
                       Range::part(i % panels, layout.width, layer.target_channels),
-                      panel + sources.begin * layout.points * layout.width, layout.width);
+                      panel + sources.begin * layout.points * layout.width, layout.width, 0);
         });
       }
     });
@@ -123,16 +124,14 @@ class PackedWeights {
     if (prepared_ != nullptr) return {prepared_ + panel * stride + skip, stride};
     panel -= first_;
     T* const first = room_.data() + (keeps ? panel * stride + skip : 0);
-    T* block = first;
-    for (Index group = groups.begin; group < groups.end(); ++group) {
-      for_each_part(targets, layout_.width, [&](Range part) {
-        if (!keeps || depths_[panel] < sources.end()) {
-          packer_->pack(group, sources, part, block, layout_.width);
-          if (keeps) depths_[panel] = sources.end();
-        }
-        block += stride;
-        ++panel;
-      });
+    const Index panels = ceil_div(targets.count, layout_.width);
+    for (Index g = 0; g < groups.count; ++g) {
+      if (keeps) {
+        Index* depths = &depths_[panel + g];
+        if (*std::min_element(depths, depths + panels) >= sources.end()) continue;
+        for (Index i = 0; i < panels; ++i) depths[i] = greater(depths[i], sources.end());
+      }
+      packer_->pack(groups.begin + g, sources, targets, first + g * stride, layout_.width, stride);
     }
     return {first, stride};
   }

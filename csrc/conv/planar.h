@@ -2,7 +2,6 @@
 #pragma once
 
 #include "conv/blocking.h"
-#include "kernels/product.h"
 
 namespace convops::cpu {
 
@@ -31,13 +30,6 @@ inline Index group_unit(const Layer& layer) {
   if (!layer.source.interleaved && !layer.target.interleaved) return 1;
   const Index widest = greater(layer.source_channels, layer.target_channels);
   return even_part(layer.groups, greater(1, 64 / widest));
-}
-
-// The width of the panels for lines of `span` steps. With few rows, wider ones fill the registers.
-inline Index pixel_panel(const Registers& registers, Index rows, Index span) {
-  Index widest = kMaxPanelVectors;
-  while (widest * registers.lanes > registers.panel && registers.tile_rows[widest] < rows) --widest;
-  return even_part(ceil_div(span, registers.lanes), widest) * registers.lanes;
 }
 
 // Vectors may run on from one row of a window into the next, and waste the lanes in between. This

@@ -6,7 +6,7 @@
 namespace convops::cpu {
 namespace {
 
-constexpr Index kMostLines = 12 << 10;
+constexpr Index kMostBytes = 2 << 20;
 // Smaller operands are probably in a cache, and listing their lines would cost more than it saves.
 constexpr double kFewestBytes = 8 << 20;
 
@@ -21,17 +21,17 @@ Prefetcher::Prefetcher(const Sweep& sweep)
       layer_(sweep.layer),
       is_active_(bytes_of(layer_, layer_.source, layer_.source_channels, &Axis::source) +
                      bytes_of(layer_, layer_.target, layer_.target_channels, &Axis::target) >
-                 kFewestBytes),
-      lines_(is_active_ ? kMostLines : 0) {}
+                 kFewestBytes) {}
 
 void Prefetcher::aim(const Task& task, Index index) {
   const Box box = sweep_.box(index);
-  count_ = 0;
+  spans_.clear();
+lines_ = 0;
   add_window(box, span_of(task.groups, task.sources, layer_.source_channels));
 
   add_box(layer_.target, sweep_.target_box(box),
           span_of(task.groups, task.targets, layer_.target_channels));
-  ahead_ = {lines_.data(), lines_.data() + count_};
+  ahead_ = {spans_.data(), spans_.data() + spans_.size()};
 }
 
 void Prefetcher::aim_past(const Tasks& tasks, Index index) {
@@ -81,23 +81,18 @@ void Prefetcher::add_box(const Tensor& tensor, const Box& box, Range channels) {
     piece *= region.shape[--outer];
   }
   const Index item = item_size(tensor.dtype);
-  if (piece * item < 32 || region.size() / piece > kMostLines) return;
+  if (piece * item < 32 || region.size() * item > kMostBytes) return;
   starts_.assign(1, 0);
   for (int a = 0; a < outer; ++a) {
     add_axis(starts_, region.shape[a],
              [&](Index start, Index i) { return start + i * region.strides[a]; });
   }
   for (const Index start : starts_) {
-    add_bytes(static_cast<const char*>(region.data) + start * item, piece * item);
+    const char* first = static_cast<const char*>(region.data) + start * item;
+const Index skew = reinterpret_cast<std::uintptr_t>(first) % kCacheLine;
+spans_.push_back({first - skew, ceil_div(skew + piece * item, kCacheLine)});
+lines_ += spans_.back().lines;
   }
-}
-
-void Prefetcher::add_bytes(const char* begin, Index bytes) {
-  const Index skew = reinterpret_cast<std::uintptr_t>(begin) % kCacheLine;
-  const Index count = lesser(ceil_div(skew + bytes, kCacheLine), kMostLines - count_);
-  const char** lines = lines_.data() + count_;
-  for (Index i = 0; i < count; ++i) lines[i] = begin - skew + i * kCacheLine;
-  count_ += count;
 }
 
 }  // namespace convops::cpu

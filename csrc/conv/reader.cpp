@@ -238,6 +238,20 @@ Tile<T> Reader<T>::read_pixels(Range channels, T* tile, Index pitch) {
 }
 
 template <class T>
+Tile<T> Reader<T>::read_panels(Range channels, T* tile, Index width, Index stride) {
+  const bool in_rows = tensor_.channel_stride == 1 && !layer_.log_quantize;
+  const Index whole = in_rows ? channels.count / width * width : 0;
+  if (whole > 0)
+    gather_panels(tensor_.at(channels.begin), tensor_.dtype, pixel_offsets().data(), pixel_count_,
+                  whole, tile, width, stride);
+  for_each_part({whole, channels.count - whole}, width, [&](Range part) {
+    read_pixels({channels.begin + part.begin, part.count}, tile + part.begin / width * stride,
+                width);
+  });
+  return {tile, width, 1};
+}
+
+template <class T>
 Tile<T> Reader<T>::view_planes(Range channels, T* tile, Index pitch) {
   if (!is_flat() || runs_[0].step != 1 || layer_.log_quantize) {
     return read_planes(channels, tile, pitch);

@@ -18,6 +18,20 @@ struct Tile {
   Index pixel_pitch, channel_pitch;
 };
 
+// Cuts `lines` of `length` adjacent elements, a multiple of `width`, into panels that are `stride`
+// apart.
+template <class T>
+void gather_panels(const void* source, DType dtype, const Index* lines, Index line_count,
+                   Index length, T* target, Index width, Index stride) {
+  // A few lines at a time, so that each is read from end to end before long.
+  const Run run{0, 1, width};
+  for_each_part({0, line_count}, 8, [&](Range part) {
+    kernels<MoveKernels<T>>().gather({source, dtype, lines + part.begin, part.count, &run, 1,
+                                      target + part.begin * width, width, length / width, width,
+                                      stride});
+  });
+}
+
 template <class T>
 class Reader {
  public:
@@ -32,8 +46,11 @@ class Reader {
   Tile<T> read_planes(Range channels, T* tile, Index pitch);
   Tile<T> read_pixels(Range channels, T* tile, Index pitch);
 
-  // The same, but without a copy where the operand itself can serve. Nothing past the last pixel or
-  // channel may then be read.
+  // Each `width` channels become a tile of pixels of their own, `stride` after the last.
+  Tile<T> read_panels(Range channels, T* tile, Index width, Index stride);
+
+  // The same as the first two, but without a copy where the operand itself can serve. Nothing past
+  // the last pixel or channel may then be read.
   Tile<T> view_planes(Range channels, T* tile, Index pitch);
   Tile<T> view_pixels(Range channels, T* tile, Index pitch);
 

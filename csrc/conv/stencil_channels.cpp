@@ -6,6 +6,7 @@
 #include "conv/algorithms.h"
 #include "conv/blocking.h"
 #include "conv/columns.h"
+#include "conv/packed_weights.h"
 #include "conv/prefetcher.h"
 #include "conv/reader.h"
 #include "conv/weight_sums.h"
@@ -90,7 +91,9 @@ void filter(const Layer& layer, Blocking blocking, const Grain& grain, double cy
   const Index lanes = Registers(layer.arithmetic).lanes;
   const Index pitch = spread_pitch<T>(blocking.groups, lanes);
   const Layer one_group = as_one_group(layer);
-  const Columns columns(sweep, layer.inner(), 0, Columns::in_c_order, pitch);
+const PackedLayout whole{layer.taps(), 1, spread_pitch<T>(layer.groups, lanes)};
+const T* prepared = prepared_weights<T>(one_group, whole, [&] { return PanelPacker<T>(one_group, {}); });
+const Columns columns(sweep, layer.inner(), 0, Columns::in_c_order, prepared != nullptr ? whole.width : pitch);
   const TileLayout layout = TileLayout::interlaced(sweep);
   const bool finishes =
       Writer<T>::kernels_can_finish(layer) && Writer<T>::kernel_finish(layer, 0).addend == nullptr;
@@ -111,9 +114,9 @@ void filter(const Layer& layer, Blocking blocking, const Grain& grain, double cy
       const bool directly = finishes && is_reachable<T>(layer.target, channels, lanes);
       Stencil<T> stencil{};
       stencil.pixels = window.fetch(box, channels);
-      if (std::exchange(packed, channels) != channels)
-        packer.pack(0, {0, 1}, channels, weights.data(), pitch);
-      stencil.weights = weights.data();
+      if (prepared == nullptr && std::exchange(packed, channels) != channels)
+        packer.pack(0, {0, 1}, channels, weights.data(), pitch, 0);
+      stencil.weights = prepared != nullptr ? const_cast<T*>(prepared) + channels.begin : weights.data();
       prefetcher.aim_past(tasks, i);
       prefetcher.pace(stencil, channels.count, lanes);
       stencil.width = directly ? channels.count : round_up(channels.count, lanes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "conv/blocking.h"
+#include "conv/reader.h"
 #include "core/isa.h"
 #include "kernels/quantize.h"
 
@@ -22,11 +23,38 @@ PanelPacker<T>::PanelPacker(const Layer& layer, const std::vector<Index>& order)
 }
 
 template <class T>
-void PanelPacker<T>::pack(Index group, Range sources, Range targets, T* panel, Index pitch) {
+const T* PanelPacker<T>::first_weight(Index group, Range sources, Range targets) const {
+  const Filter& filter = layer_.filter;
+  return static_cast<const T*>(filter.data) + group * filter.group_stride +
+         sources.begin * filter.source_stride + targets.begin * filter.target_stride;
+}
+
+template <class T>
+const Index* PanelPacker<T>::source_rows(Index depth) {
+  if (count_of(sources_) < depth) sources_ = multiples(depth, layer_.filter.source_stride);
+  return sources_.data();
+}
+
+template <class T>
+void PanelPacker<T>::pack(Index group, Range sources, Range targets, T* panel, Index pitch,
+                          Index stride) {
+  const bool in_rows =
+      places_.size() == 1 && layer_.filter.target_stride == 1 && !layer_.log_quantize;
+  const Index whole = in_rows ? targets.count / pitch * pitch : 0;
+  if (whole > 0)
+    gather_panels(first_weight(group, sources, targets), layer_.filter.dtype,
+                  source_rows(sources.count), sources.count, whole, panel, pitch, stride);
+  for_each_part({whole, targets.count - whole}, pitch, [&](Range part) {
+    pack_panel(group, sources, {targets.begin + part.begin, part.count},
+               panel + part.begin / pitch * stride, pitch);
+  });
+}
+
+template <class T>
+void PanelPacker<T>::pack_panel(Index group, Range sources, Range targets, T* panel, Index pitch) {
   const Filter& filter = layer_.filter;
   const Index taps = count_of(places_), depth = sources.count, width = targets.count;
-  const T* weights = static_cast<const T*>(filter.data) + group * filter.group_stride +
-                     sources.begin * filter.source_stride + targets.begin * filter.target_stride;
+  const T* weights = first_weight(group, sources, targets);
   if (width < pitch && (width % lanes_ != 0 || layer_.log_quantize))
     std::fill_n(panel, taps * depth * pitch, T{0});
 
@@ -50,8 +78,9 @@ void PanelPacker<T>::pack(Index group, Range sources, Range targets, T* panel, I
       }
 
       const Run run{0, filter.target_stride, width};
-      if (count_of(sources_) < depth) sources_ = multiples(depth, filter.source_stride);
-      move_.gather({tap, filter.dtype, sources_.data(), depth, &run, 1, panel + rows_[t], pitch});
+
+      move_.gather(
+          {tap, filter.dtype, source_rows(depth), depth, &run, 1, panel + rows_[t], pitch});
     }
   }
   if (layer_.log_quantize) {

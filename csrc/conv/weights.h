@@ -16,9 +16,14 @@ class PanelPacker {
   // `order` lists taps by their index in a C-order filter. Those that it leaves out come last.
   PanelPacker(const Layer& layer, const std::vector<Index>& order);
 
-  void pack(Index group, Range sources, Range targets, T* panel, Index pitch);
+  // Targets beyond the `pitch` of one panel go into further panels, `stride` apart.
+  void pack(Index group, Range sources, Range targets, T* panel, Index pitch, Index stride);
 
  private:
+  const T* first_weight(Index group, Range sources, Range targets) const;
+  const Index* source_rows(Index depth);
+  void pack_panel(Index group, Range sources, Range targets, T* panel, Index pitch);
+
   const Layer& layer_;
   const MoveKernels<T>& move_;
   const Index lanes_;

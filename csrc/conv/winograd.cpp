@@ -45,12 +45,13 @@ WinogradPlan::WinogradPlan(const Layer& layer, const WinogradShape& shape,
 
   const double box = volume(blocking.box, layer.rank);
   scratch = box * (per_step + 2.0 * phase_count(layer) * blocking.groups * width) +
-            32 * window_volume(layer, blocking.box) + 16.0 * layer.taps() * width;
+            32 * window_volume(layer, blocking.box) +
+            1.0 * lesser(packed.depth, 64) * layer.taps() * width;
 }
 
 namespace {
 
-// PanelPacker's blocks, evaluated at the points.
+// PanelPacker's blocks, one panel at a time, evaluated at the points.
 template <class T>
 class PointPacker {
  public:
@@ -59,14 +60,14 @@ class PointPacker {
       : tiling_(tiling),
         lanes_(lanes),
         packer_(layer, tiling.tap_order),
-        tap_pitch_(kSlice * packed.width),
+        tap_pitch_(lesser(kSlice, packed.depth) * packed.width),
         taps_(layer.taps() * tap_pitch_),
         room_(TileTransform<T>::kRoom) {}
 
-  void pack(Index group, Range sources, Range targets, T* block, Index width) {
+  void pack(Index group, Range sources, Range targets, T* block, Index width, Index /*stride*/) {
     const Index point_pitch = sources.count * width, start = 0;
     for_each_part(sources, kSlice, [&](Range slice) {
-      packer_.pack(group, slice, targets, taps_.data(), width);
+      packer_.pack(group, slice, targets, taps_.data(), width, 0);
       const Index tap_pitch = slice.count * width;
       prepare(tap_pitch, point_pitch);
       T* target = block + (slice.begin - sources.begin) * width;
@@ -79,7 +80,7 @@ class PointPacker {
   }
 
  private:
-  static constexpr Index kSlice = 16;  // source channels at a time
+  static constexpr Index kSlice = 64;  // source channels at a time
 
   void prepare(Index tap_pitch, Index point_pitch) {
     if (tap_pitch == tap_pitch_ && point_pitch == point_pitch_) return;

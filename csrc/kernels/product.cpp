@@ -72,6 +72,7 @@ CONVOPS_INLINE void multiply(const OuterProduct<T>& p, const T* const (&a)[Rows]
           }
         }
         k += a_step;
+        asm("" : "+r"(k));  // one index for all the rows, which GCC would derive again at each step
         b += b_step;
       } while (--left != 0);
     } while (rest != 0);
@@ -183,6 +184,26 @@ void outer(const OuterProduct<T>& p) {
   }
 }
 
+// With one step there is nothing to keep in registers, and the rows of C are simply streamed.
+template <class T>
+void rank_one(const OuterProduct<T>& product) {
+  constexpr int n = kLanes<T>;
+  const OuterProduct<T> p = product;  // a copy, which no store can alias
+  const Index width = p.panels->width, whole = width / n * n;
+  const T* b = p.b + p.segments->b;
+  for (Index row = 0; row < p.rows; ++row) {
+    const Vec<T> a = broadcast(p.a[p.a_rows[row] + p.segments->a]);
+    T* c = p.c + p.c_rows[row];
+    const auto sum = [&](Index j) { return fma(a, load(b + j), Vec<T>{}); };
+    Index j = 0;
+    for (; p.finish.addend == nullptr && j < whole; j += n) store(c + j, sum(j));
+    for (; j < whole; j += n) store(c + j, sum(j) + load(c + j));
+    if (j == width) continue;
+    store_first(c + j, p.finish.addend == nullptr ? sum(j) : sum(j) + load_first(c + j, width - j),
+                width - j);
+  }
+}
+
 constexpr int kInnerColumns = 4, kInnerRows = kRegisters == 32 ? 5 : 3;
 
 // The sums of each of four vectors, at little more than the cost of one.
@@ -279,7 +300,7 @@ void inner(const InnerProduct<T>& p) {
 
 template <class T>
 static constexpr ProductKernels<T> make_table(Tag<ProductKernels<T>>) {
-  ProductKernels<T> table{outer<T>, inner<T>, kLanes<T>, {}, kRegisters / 8};
+  ProductKernels<T> table{outer<T>, rank_one<T>, inner<T>, kLanes<T>, {}, kRegisters / 8};
   for (int vectors = 0; vectors <= kMaxPanelVectors; ++vectors) {
     table.tile_rows[vectors] = tile_rows(vectors);
   }

@@ -70,6 +70,8 @@ constexpr int kMaxPanelVectors = 8;
 template <class T>
 struct ProductKernels {
   void (*outer)(const OuterProduct<T>&);
+  // For one step, and one panel of any width. There is no bias, clamp or batch, and an addend is C.
+  void (*rank_one)(const OuterProduct<T>&);
   void (*inner)(const InnerProduct<T>&);
   Index lanes;
   // The rows of the outer product's register tile, for a panel of so many vectors.

@@ -128,7 +128,12 @@ auto method_for(const Transpose<T>& t) {
 template <class T>
 void transpose(const Transpose<T>& t) {
   const auto method = method_for(t);
+  // Small dense matrices that lie far apart would each start with a wait for memory.
+  const Index ahead =
+      t.source_pitch == t.columns && t.rows * t.columns <= 2048 ? t.rows * t.columns : 0;
   for (Index i = 0; i < t.count; ++i) {
+    for (Index j = 0; i + 2 < t.count && j < ahead; j += 64 / sizeof(T))
+      __builtin_prefetch(t.source + (i + 2) * t.source_stride + j);
     method({t.source + i * t.source_stride, t.source_pitch, t.rows, t.columns,
             t.target + i * t.target_stride, t.target_pitch, t.target_rows});
   }
