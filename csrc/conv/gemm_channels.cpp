@@ -66,7 +66,7 @@ Plan make_plan(const Layer& layer, double cycles) {
                  8.0 * registers.block, cycles);
   blocking.targets = teams.targets;
   plan.keep = teams.keep;
-  const double rows = teams.cuts_boxes ? 12 : 400;
+  const double rows = teams.cuts_boxes ? 12 : 96;
   blocking = share_out(layer, blocking, {.targets = width, .steps = rows, .box = limits}, cycles);
   plan.panels_at_once =
       lesser(blocking.targets / width, greater(1, registers.block / (taps * depth * width)));

@@ -17,12 +17,18 @@ Teams form_teams(const Layer& layer, const PackedLayout& layout, const Blocking&
   const Index fit = room / (blocking.groups * layout.panel_size(layer));
   const bool keeps = !layout.is_prepared(layer) && fit > 0 && box_count(layer, blocking.box) > 1;
 
+  // Prepared weights need only be read.
+  const double packing = costs.packing / (layout.is_prepared(layer) ? 3 : 1);
+  // Teams would contend for the cache lines in which their channels meet.
+  const Index pixel_bytes = layer.groups * layer.target_channels * item_size(layer.arithmetic);
+  const bool shares_lines = layer.target.interleaved && pixel_bytes % kCacheLine != 0;
+  const double sharing = shares_lines ? 200.0 * layer.product(&Axis::target) / (cycles + 1) : 0;
   // For teams that each take `share` panels.
   const auto cost = [&](Index share) {
     const Index teams = ceil_div(panels, share);
     const double uneven = std::max(1.0 * share * layout.width * teams / layer.target_channels, 1.0);
-    return costs.reading * teams + costs.packing * ceil_div(threads, teams * layer.groups) +
-           (teams > 1 ? (uneven - 1) / 2 : 0);
+    return costs.reading * teams + packing * ceil_div(threads, teams * layer.groups) +
+           (teams > 1 ? (uneven - 1) / 2 + sharing : 0);
   };
   const Index most =
       even_part(panels, lesser(blocking.targets / layout.width, keeps ? fit : panels));
@@ -38,7 +44,7 @@ Teams form_teams(const Layer& layer, const PackedLayout& layout, const Blocking&
           !keeps  ? Keep::nothing
           : light ? Keep::everything
                   : Keep::its_channels,
-          keeps || costs.packing < costs.reading || (best == panels && costs.packing < 0.15)};
+          keeps || packing < costs.reading || best == panels};
 }
 
 }  // namespace convops::cpu

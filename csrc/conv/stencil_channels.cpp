@@ -25,8 +25,8 @@ Blocking choose_blocking(const Layer& layer, Grain& grain) {
   const Index widest = std::clamp<Index>(registers.block / layer.taps() / lanes, 1,
                                          (layer.source.interleaved ? 512 : 32) / lanes);
   const Index groups = even_part(ceil_div(layer.groups, lanes), widest) * lanes;
-  const double room = 0.6 * registers.block / groups;
-  const BoxLimits limits{room / phase_count(layer), room, 16};
+  const double room = 0.5 * registers.block / groups;
+  const BoxLimits limits{room / phase_count(layer), 3 * room, 16};
   // Threads that shared a pixel's channels would each read scattered pieces.
   grain = {.groups = lesser(groups, 256), .steps = 16, .box = limits};
   return {choose_box(layer, limits), groups, 1, 1};
@@ -91,9 +91,11 @@ void filter(const Layer& layer, Blocking blocking, const Grain& grain, double cy
   const Index lanes = Registers(layer.arithmetic).lanes;
   const Index pitch = spread_pitch<T>(blocking.groups, lanes);
   const Layer one_group = as_one_group(layer);
-const PackedLayout whole{layer.taps(), 1, spread_pitch<T>(layer.groups, lanes)};
-const T* prepared = prepared_weights<T>(one_group, whole, [&] { return PanelPacker<T>(one_group, {}); });
-const Columns columns(sweep, layer.inner(), 0, Columns::in_c_order, prepared != nullptr ? whole.width : pitch);
+  const PackedLayout whole{layer.taps(), 1, spread_pitch<T>(layer.groups, lanes)};
+  const T* prepared =
+      prepared_weights<T>(one_group, whole, [&] { return PanelPacker<T>(one_group, {}); });
+  const Columns columns(sweep, layer.inner(), 0, Columns::in_c_order,
+                        prepared != nullptr ? whole.width : pitch);
   const TileLayout layout = TileLayout::interlaced(sweep);
   const bool finishes =
       Writer<T>::kernels_can_finish(layer) && Writer<T>::kernel_finish(layer, 0).addend == nullptr;
@@ -116,7 +118,8 @@ const Columns columns(sweep, layer.inner(), 0, Columns::in_c_order, prepared != 
       stencil.pixels = window.fetch(box, channels);
       if (prepared == nullptr && std::exchange(packed, channels) != channels)
         packer.pack(0, {0, 1}, channels, weights.data(), pitch, 0);
-      stencil.weights = prepared != nullptr ? const_cast<T*>(prepared) + channels.begin : weights.data();
+      stencil.weights =
+          prepared != nullptr ? const_cast<T*>(prepared) + channels.begin : weights.data();
       prefetcher.aim_past(tasks, i);
       prefetcher.pace(stencil, channels.count, lanes);
       stencil.width = directly ? channels.count : round_up(channels.count, lanes);

@@ -270,7 +270,7 @@ void winograd(const Layer& layer, int points, double cycles) {
                                  plan.scratch, cycles);
   plan.blocking.targets = teams.targets;
   const Grain grain{.targets = plan.packed.width,
-                    .steps = tile * (teams.cuts_boxes ? 6 : 100),
+                    .steps = tile * (teams.cuts_boxes ? 6 : 40),
                     .box = plan.limits};
   plan.blocking = share_out(layer, plan.blocking, grain, cycles);
   const Sweep sweep(layer, plan.blocking.box);
