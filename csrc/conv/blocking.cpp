@@ -29,7 +29,8 @@ template <class Measure, class Cut>
 Blocking balance(Blocking blocking, double cycles, const Measure& measure, const Cut& cut) {
   const Index threads = threads_for(cycles);
   Blocking best = blocking;
-  for (double least = 2, penalty = 1; threads > 1; penalty *= 1.01) {
+  // Each cut repeats a little work, and must gain more than that.
+  for (double least = 2, penalty = 1; threads > 1 && penalty < least * threads; penalty *= 1.03) {
     const auto [tasks, largest] = measure(blocking);
     const double time = std::min(ceil_div(tasks, threads) * largest,
                                  1.0 / threads + largest / 2 + (tasks < 4 * threads));

@@ -1,6 +1,8 @@
 // How a layer is cut into tasks: first to fit the caches, then to keep the threads busy.
 #pragma once
 
+#include <algorithm>
+
 #include "conv/sweep.h"
 
 namespace convops::cpu {
@@ -20,6 +22,11 @@ struct Registers {
   const int* tile_rows = nullptr;
   Index block = 0;  // kBlockBytes, in elements
 };
+
+// How many steps, of so many products each, make a matrix product's set-up negligible.
+inline double steps_for_a_task(double products) {
+  return std::clamp(2e6 / products, 256.0, 1024.0);
+}
 
 // The most that a task takes at a time. With several groups, it has all the channels of each.
 struct Blocking {

@@ -58,8 +58,13 @@ struct Work {
   }
 
   // Moving an operand to or from a tile that is in planes, or in pixels.
-  double source_tiles(bool planes) const {
-    const Index stride = layer.transposed() ? 1 : layer.axes[layer.inner()].stride;
+  double source_tiles(bool planes, bool broadcasts = false) const {
+    const Axis& axis = layer.axes[layer.inner()];
+    const bool is_whole =
+        (broadcasts || (!planes && groups * sources >= lanes)) && axis.stride <= axis.taps;
+    const Index stride = layer.transposed() || is_whole ? 1 : axis.stride;
+    if (broadcasts && is_whole && planes && layer.source.channel_stride == 1)
+      return window * groups * sources / lanes * kCopy;
     return move(layer.source, planes, window, groups * sources, stride, 4);
   }
   double target_tiles(bool planes) const {
@@ -124,7 +129,7 @@ double gemm_channels_estimate(const Work& w) {
   const double depth = w.sources * w.taps, packed = w.groups * depth * width;
   const double groups = w.groups * share_after_skipping(layer);
   const double common =
-      w.source_tiles(!layer.source.interleaved) + kGroup * w.groups + kLayer + kPacker;
+      w.source_tiles(!layer.source.interleaved, true) + kGroup * w.groups + kLayer + kPacker;
   if (w.gradient) {
     const double run = std::min(w.steps, 200.0);
     const double plain =

@@ -51,8 +51,10 @@ Plan make_plan(const Layer& layer, double cycles) {
       blocking.groups * round_up(depth, layer.source.interleaved ? registers.lanes : 1);
   // Weights that are used by one box alone go straight from the packer to the kernel.
   const bool heavy = layer.weights() > registers.block && steps <= 400;
-  BoxLimits limits{std::min(heavy ? 400.0 : 256.0, 4.0 * registers.block / (phases * width)),
-                   (heavy ? 4 : 1.5) * registers.block / held, 4};
+  BoxLimits limits{
+      std::min(heavy ? 400.0 : steps_for_a_task(blocking.groups * depth * taps * targets),
+               4.0 * registers.block / (phases * width)),
+      (heavy ? 4 : 1.5) * registers.block / held, 4};
   blocking.box = choose_box(layer, limits);
   const Index pixels = volume(blocking.box, layer.rank) * phases;
   const Index panels = ceil_div(targets, width);
@@ -65,9 +67,10 @@ Plan make_plan(const Layer& layer, double cycles) {
                  {12.0 / steps, (layer.source.interleaved ? 4.0 : 10.0) / (targets * taps)},
                  8.0 * registers.block, cycles);
   blocking.targets = teams.targets;
-  plan.keep = teams.keep;
+
   const double rows = teams.cuts_boxes ? 12 : 96;
   blocking = share_out(layer, blocking, {.targets = width, .steps = rows, .box = limits}, cycles);
+  plan.keep = teams.keep_for(box_count(layer, blocking.box));
   plan.panels_at_once =
       lesser(blocking.targets / width, greater(1, registers.block / (taps * depth * width)));
   return plan;
@@ -92,7 +95,8 @@ class Worker {
         tile_pitch_(spread_pitch<T>(plan.blocking.groups * plan.blocking.targets, kernels_.lanes)),
 
         window_(sweep, Operand<T>::source,
-                layer_.source.interleaved ? Operand<T>::pixels : Operand<T>::planes,
+                Operand<T>::form_to_broadcast(layer_, layer_.source,
+                                              plan.blocking.groups * plan.blocking.sources),
                 plan.blocking.groups * plan.blocking.sources, kernels_.lanes),
         tile_(plan.stores_directly ? 0 : layout_.pixels * tile_pitch_ + kSlack),
         weights_(layer_, plan.packed, plan.blocking, plan.keep,
@@ -153,7 +157,7 @@ class Worker {
       if (volume(steps.size, layer_.rank) == 0) continue;
       borders_.for_each_region(steps, [&](const Box& region) {
         list_rows(region.size, window.pixel_pitch);
-        list_segments(sweep_.phases[p], region, window.pixel_pitch, sources.count);
+        list_segments(sweep_.phases[p], region, window, sources.count);
         multiply_region(task, p, box, region, window, weights, sources, targets);
       });
     }
@@ -180,7 +184,7 @@ class Worker {
     if (!first) finish.addend = sums;
     finish.clamps &= sources.end() == layer_.source_channels;
     const T* bias = static_cast<const T*>(layer_.bias);
-    kernels_.outer({.a = window.data + within_box(sweep_.pitch) * window.pixel_pitch,
+    kernels_.outer({.a = window.data + within_box(sweep_.step_pitch) * window.pixel_pitch,
                     .a_rows = window_rows_.data(),
                     .a_step = window.channel_pitch,
                     .b = weights.data,
@@ -199,13 +203,22 @@ class Worker {
                     .ahead = prefetcher_.lookahead()});
   }
 
-  void list_segments(const Sweep::Phase& phase, const Box& region, Index pixel_pitch, Index depth) {
+  void list_segments(const Sweep::Phase& phase, const Box& region, const Tile<T>& window,
+                     Index depth) {
     segments_.clear();
     segments_.reserve(phase.taps);
     for (Index t = phase.first_tap; t < phase.first_tap + phase.taps; ++t) {
       if (borders_.are_skipped() && borders_.reach(t, region) != region) continue;
-      segments_.push_back(
-          {sweep_.taps[t].pixel * pixel_pitch, t * depth * plan_.packed.width, depth});
+      const Segment next{sweep_.taps[t].pixel * window.pixel_pitch, t * depth * plan_.packed.width,
+                         depth};
+      // Where a row of taps lies in one piece, it is one segment.
+      Segment* last = segments_.empty() ? nullptr : &segments_.back();
+      if (last != nullptr && next.a == last->a + last->depth * window.channel_pitch &&
+          next.b == last->b + last->depth * plan_.packed.width) {
+        last->depth += depth;
+      } else {
+        segments_.push_back(next);
+      }
     }
   }
 
@@ -213,7 +226,7 @@ class Worker {
     if (size == rows_size_ && pixel_pitch == rows_pitch_) return;
     rows_size_ = size;
     rows_pitch_ = pixel_pitch;
-    fill_offsets(window_rows_, size, scaled(sweep_.pitch, pixel_pitch), layer_.rank);
+    fill_offsets(window_rows_, size, scaled(sweep_.step_pitch, pixel_pitch), layer_.rank);
     fill_offsets(sum_rows_, size, sum_strides_, layer_.rank);
   }
 
@@ -253,7 +266,7 @@ bool reads_weights_in_place(const Layer& layer) {
 void gemm_channels(const Layer& layer, double cycles) {
   with_arithmetic(layer.arithmetic, [&]<class T>(T) {
     const Plan plan = make_plan<T>(layer, cycles);
-    const Sweep sweep(layer, plan.blocking.box);
+    const Sweep sweep(layer, plan.blocking.box, Sweep::kept);
     const Borders borders(sweep);
     const T* prepared = prepared_weights<T>(
         layer, plan.packed, [&] { return PanelPacker<T>(layer, tap_order(sweep)); });

@@ -56,7 +56,9 @@ Blocking choose_blocking(const Layer& layer, const Registers& registers, bool ex
   }
   const double held =
       blocking.groups * round_up(blocking.sources, layer.source.interleaved ? 16 : 1);
-  blocking.box = choose_box(layer, {256, 1.5 * registers.block / held, 8});
+  blocking.box =
+      choose_box(layer, {steps_for_a_task(4 * blocking.groups * row_block * taps * column_block),
+                         1.5 * registers.block / held, 8});
   return blocking;
 }
 
@@ -112,7 +114,8 @@ class Worker {
     const Tensor& tensor = side == Operand<T>::source ? layer_.source : layer_.target;
     if (gives_vectors && groups == 1) return {sweep_, side, Operand<T>::panels, channels, width_};
     return {sweep_, side,
-            gives_vectors || tensor.interleaved ? Operand<T>::pixels : Operand<T>::planes,
+            gives_vectors ? Operand<T>::pixels
+                          : Operand<T>::form_to_broadcast(layer_, tensor, groups * channels),
             groups * channels, kernels_.lanes};
   }
 
@@ -144,7 +147,7 @@ class Worker {
       list_segments(box, borders_.reach(t, box), x, gy);
       kernel_({.a = a.data,
                .a_rows = &operand_rows_[t * rows],
-               .a_step = a.pixel_pitch,
+               .a_step = a.pixel_pitch * (exchanged_ ? 1 : sweep_.step_pitch[layer_.inner()]),
                .b = b.data,
                .b_step = b.pixel_pitch,
                .c = sums,
@@ -215,7 +218,7 @@ void gemm_channels_gradient(const Layer& layer, double cycles) {
   const Registers registers(layer.arithmetic);
   const bool exchanged = exchanges_roles(layer, registers.lanes);
   Blocking blocking = choose_blocking(layer, registers, exchanged);
-  const Sweep sweep(layer, blocking.box);
+  const Sweep sweep(layer, blocking.box, Sweep::kept);
   const Index parts = choose_parts(layer, sweep.boxes, (0.6 * layer.weights() + 2000) / cycles);
   const Index width = panel_width(layer, registers, exchanged);
   const Index rows = exchanged || layer.taps() < 4 ? 16 : layer.source.interleaved ? 8 : 1;

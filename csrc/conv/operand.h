@@ -11,7 +11,17 @@ class Operand {
  public:
   // A box's window in the source, or its own steps in the target.
   enum Side { source, target };
-  enum Form { planes, pixels, panels };
+  // `rows` are pixels without room to whole vectors.
+  enum Form { planes, pixels, rows, panels };
+
+  // The form that is cheapest to fill with `channels` channels, for a kernel that takes any.
+  static Form form_to_broadcast(const Layer& layer, const Tensor& tensor, Index channels) {
+    if (tensor.interleaved) return pixels;
+    return tensor.strides[layer.inner()] == channels &&
+                   (channels == 1 || tensor.channel_stride == 1)
+               ? rows
+               : planes;
+  }
 
   // It holds up to `channels` channels. `unit` is the lanes of a vector, or the width of a panel.
   Operand(const Sweep& sweep, Side side, Form form, Index channels, Index unit)
@@ -20,13 +30,14 @@ class Operand {
         form_(form),
         unit_(unit),
         pixels_(side == source ? sweep.window : volume(sweep.size, sweep.rank)),
-        pitch_(spread_pitch<T>(form == planes   ? pixels_
-                               : form == pixels ? channels
-                                                : pixels_ * unit,
-                               unit)),
+        pitch_(form == rows ? channels
+                            : spread_pitch<T>(form == planes   ? pixels_
+                                              : form == pixels ? channels
+                                                               : pixels_ * unit,
+                                              unit)),
         room_(pitch_ * (form == planes   ? channels
-                        : form == pixels ? pixels_
-                                         : ceil_div(channels, unit)) +
+                        : form == panels ? ceil_div(channels, unit)
+                                         : pixels_) +
               kSlack),
         reader_(sweep.layer, side == source ? sweep.layer.source : sweep.layer.target) {}
 
@@ -44,6 +55,7 @@ class Operand {
     box_ = box;
     channels_ = channels;
     T* room = room_.data();
+    if (form_ == rows) return tile_ = reader_.read_rows(channels, room);
     if (form_ == panels) return tile_ = reader_.read_panels(channels, room, unit_, pitch_);
     if (form_ == planes)
       return tile_ = in_place ? reader_.view_planes(channels, room, pitch_)

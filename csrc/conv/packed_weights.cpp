@@ -15,7 +15,8 @@ Teams form_teams(const Layer& layer, const PackedLayout& layout, const Blocking&
   const Index threads = threads_for(cycles), panels = layout.panels(layer);
   const Index room = room_for_weights(layer, scratch, threads);
   const Index fit = room / (blocking.groups * layout.panel_size(layer));
-  const bool keeps = !layout.is_prepared(layer) && fit > 0 && box_count(layer, blocking.box) > 1;
+  const bool keeps = !layout.is_prepared(layer) && fit > 0;
+  const bool has_boxes = box_count(layer, blocking.box) > 1;
 
   // Prepared weights need only be read.
   const double packing = costs.packing / (layout.is_prepared(layer) ? 3 : 1);
@@ -31,7 +32,7 @@ Teams form_teams(const Layer& layer, const PackedLayout& layout, const Blocking&
            (teams > 1 ? (uneven - 1) / 2 + sharing : 0);
   };
   const Index most =
-      even_part(panels, lesser(blocking.targets / layout.width, keeps ? fit : panels));
+      even_part(panels, lesser(blocking.targets / layout.width, keeps && has_boxes ? fit : panels));
   Index best = most;
   for (Index teams = 2; teams <= lesser(panels, threads); teams *= 2) {
     const Index share = ceil_div(panels, teams);
@@ -41,10 +42,11 @@ Teams form_teams(const Layer& layer, const PackedLayout& layout, const Blocking&
   const bool light =
       best == most && layout.size(layer) <= lesser(room, (layer.groups > 1 ? 16 : 2) * block);
   return {best * layout.width,
-          !keeps  ? Keep::nothing
-          : light ? Keep::everything
-                  : Keep::its_channels,
-          keeps || packing < costs.reading || best == panels};
+          !keeps || best > fit ? Keep::nothing
+          : light              ? Keep::everything
+                               : Keep::its_channels,
+          (keeps && has_boxes) || packing < costs.reading || best == panels,
+          greater(1, threads / ceil_div(panels, best))};
 }
 
 }  // namespace convops::cpu

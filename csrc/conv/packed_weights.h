@@ -40,6 +40,11 @@ struct Teams {
   Keep keep;
   // A task that gives up steps repeats no packing, or at least less than it would repeat otherwise.
   bool cuts_boxes;
+  Index sharers;  // the threads of a team
+
+  // With so few boxes no thread meets a block twice, and one buffer, which stays in L2, serves for
+  // all.
+  Keep keep_for(Index boxes) const { return boxes > sharers ? keep : Keep::nothing; }
 };
 
 // As shares of the whole work:

@@ -26,7 +26,7 @@ Prefetcher::Prefetcher(const Sweep& sweep)
 void Prefetcher::aim(const Task& task, Index index) {
   const Box box = sweep_.box(index);
   spans_.clear();
-lines_ = 0;
+  lines_ = 0;
   add_window(box, span_of(task.groups, task.sources, layer_.source_channels));
 
   add_box(layer_.target, sweep_.target_box(box),
@@ -51,7 +51,7 @@ void Prefetcher::add_window(const Box& box, Range channels) {
   for (int a = 0; a < layer_.rank; ++a) {
     Index first = INT64_MAX, last = INT64_MIN;
     for (const Stretch& stretch : sweep_.stretches[a]) {
-      const Index start = stretch.start + box.begin[a] * stretch.step;
+      const Index start = stretch.start + sweep_.shift(box, a);
       first = lesser(first, start);
       last = greater(last, start + (stretch.count - 1) * stretch.step);
     }
@@ -89,9 +89,9 @@ void Prefetcher::add_box(const Tensor& tensor, const Box& box, Range channels) {
   }
   for (const Index start : starts_) {
     const char* first = static_cast<const char*>(region.data) + start * item;
-const Index skew = reinterpret_cast<std::uintptr_t>(first) % kCacheLine;
-spans_.push_back({first - skew, ceil_div(skew + piece * item, kCacheLine)});
-lines_ += spans_.back().lines;
+    const Index skew = reinterpret_cast<std::uintptr_t>(first) % kCacheLine;
+    spans_.push_back({first - skew, ceil_div(skew + piece * item, kCacheLine)});
+    lines_ += spans_.back().lines;
   }
 }
 

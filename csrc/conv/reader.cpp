@@ -1,5 +1,8 @@
 #include "conv/reader.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "core/isa.h"
 #include "core/padding.h"
 #include "core/scratch.h"
@@ -24,7 +27,7 @@ void Reader<T>::aim_at_window(const Sweep& sweep, const Box& box) {
   for (int a = 0; a < layer_.rank; ++a) {
     runs_.clear();
     for (Stretch stretch : sweep.stretches[a]) {
-      stretch.start += box.begin[a] * stretch.step;
+      stretch.start += sweep.shift(box, a);
       add_runs(layer_.axes[a], layer_.axes[a].source, stretch, tensor_.strides[a]);
     }
     finish_axis(a);
@@ -164,14 +167,57 @@ void Reader<T>::for_each_run(const Body& body) const {
 }
 
 template <class T>
-bool Reader<T>::has_runs_of(Index length) const {
-  Index longest = 0;
+bool Reader<T>::transpose_to_planes(Range channels, T* tile, Index pitch) const {
+  const auto is_long = [&](const Run& run) { return run.offset != kZeros && run.count >= lanes_; };
+  if (!tensor_.holds<T>() || tensor_.channel_stride != 1 ||
+      !(flat_ || std::ranges::any_of(runs_, is_long)))
+    return false;
+  const T* first = static_cast<const T*>(tensor_.data) + channels.begin;
+  for_each_run([&](Index offset, const Run& run, Index pixel) {
+    if (offset != kZeros) {
+      return transpose<T>(
+          {first + offset, run.step, run.count, channels.count, tile + pixel, pitch});
+    }
+    const Run zeros{kZeros, 0, run.count};
+    move_.gather(
+        {first, tensor_.dtype, &offset, 1, &zeros, 1, tile + pixel, 0, channels.count, 0, pitch});
+  });
+  return true;
+}
+
+// A line must read a stretch of the operand exactly once, but in any order.
+template <class T>
+bool Reader<T>::transpose_to_pixels(Range channels, T* tile, Index pitch) {
+  Index first = INT64_MAX, last = INT64_MIN, count = 0;
   for (const Run& run : runs_) {
     if (run.offset == kZeros) continue;
-    if ((tensor_.interleaved ? tensor_.channel_stride : run.step) != 1) return false;
-    longest = greater(longest, run.count);
+    const Index end = run.offset + (run.count - 1) * run.step;
+    first = std::min({first, run.offset, end});
+    last = std::max({last, run.offset, end});
+    count += run.count;
   }
-  return tensor_.holds<T>() && (flat_ || longest >= length);
+  if (!tensor_.holds<T>() || count < 4 || last - first + 1 != count) return false;
+  positions_.assign(count, kZeros);
+  for (Index pixel = 0; const Run& run : runs_) {
+    for (Index i = 0; run.offset != kZeros && i < run.count; ++i) {
+      if (std::exchange(positions_[run.offset + i * run.step - first], (pixel + i) * pitch) !=
+          kZeros)
+        return false;
+    }
+    pixel += run.count;
+  }
+  for_each_run([&](Index offset, const Run& run, Index pixel) {
+    if (offset == kZeros) std::fill_n(tile + pixel * pitch, run.count * pitch, T{0});
+  });
+  const T* source =
+      static_cast<const T*>(tensor_.data) + channels.begin * tensor_.channel_stride + first;
+  for (const Index line : lines_) {
+    if (line != kZeros)
+      transpose<T>({source + line, tensor_.channel_stride, channels.count, count, tile, 0,
+                    positions_.data()});
+    tile += line_length_ * pitch;
+  }
+  return true;
 }
 
 // Otherwise the other memory order passes through a small buffer, a cache line's worth of channels
@@ -183,18 +229,7 @@ template <class T>
 Tile<T> Reader<T>::read_planes(Range channels, T* tile, Index pitch) {
   if (!tensor_.interleaved) {
     gather_planes(channels, tile, pitch);
-  } else if (has_runs_of(lanes_)) {
-    const T* first = static_cast<const T*>(tensor_.data) + channels.begin;
-    for_each_run([&](Index offset, const Run& run, Index pixel) {
-      if (offset != kZeros) {
-        return transpose<T>(
-            {first + offset, run.step, run.count, channels.count, tile + pixel, pitch});
-      }
-      const Run zeros{kZeros, 0, run.count};
-      move_.gather(
-          {first, tensor_.dtype, &offset, 1, &zeros, 1, tile + pixel, 0, channels.count, 0, pitch});
-    });
-  } else {
+  } else if (!transpose_to_planes(channels, tile, pitch)) {
     const Index block = lesser(channels.count, 2 * kLineChannels<T>);
     const Scratch<T> buffer(pixel_count_ * block);
     for (Index c = 0; c < channels.count; c += block) {
@@ -213,17 +248,8 @@ Tile<T> Reader<T>::read_pixels(Range channels, T* tile, Index pitch) {
   if (tensor_.interleaved) {
     gather_pixels(channels, tile, pitch, padded_count);
   } else {
-    const Index whole = has_runs_of(12) ? channels.count / lanes_ * lanes_ : 0;
-    if (whole > 0) {
-      const T* first =
-          static_cast<const T*>(tensor_.data) + channels.begin * tensor_.channel_stride;
-      for_each_run([&](Index offset, const Run& run, Index pixel) {
-        if (offset == kZeros)
-          return void(std::fill_n(tile + pixel * pitch, run.count * pitch, T{0}));
-        transpose<T>({first + offset, tensor_.channel_stride, whole, run.count,
-                      tile + pixel * pitch, pitch});
-      });
-    }
+    Index whole = channels.count / lanes_ * lanes_;
+    if (whole > 0 && !transpose_to_pixels({channels.begin, whole}, tile, pitch)) whole = 0;
     const Index block = kLineChannels<T>, plane = spread_pitch<T>(pixel_count_, 1);
     const Scratch<T> buffer(whole < channels.count ? block * plane : 0);
     for_each_part({whole, channels.count - whole}, block, [&](Range part) {
@@ -234,6 +260,23 @@ Tile<T> Reader<T>::read_pixels(Range channels, T* tile, Index pitch) {
     });
   }
   quantize(tile, pixel_count_, channels.count, pitch);
+  return {tile, pitch, 1};
+}
+
+template <class T>
+Tile<T> Reader<T>::read_rows(Range channels, T* tile) {
+  const Index pitch = channels.count;
+  row_runs_.clear();
+  for (const Run& run : runs_) {
+    const bool is_one_piece = run.offset == kZeros || run.step == pitch;
+    for (Index i = 0; i < (is_one_piece ? 1 : run.count); ++i) {
+      row_runs_.push_back({run.offset + i * run.step, 1, is_one_piece ? run.count * pitch : pitch});
+    }
+  }
+  move_.gather({tensor_.at(channels.begin * tensor_.channel_stride), tensor_.dtype, lines_.data(),
+                count_of(lines_), row_runs_.data(), count_of(row_runs_), tile,
+                line_length_ * pitch});
+  quantize(tile, 1, pixel_count_ * pitch, 0);
   return {tile, pitch, 1};
 }
 

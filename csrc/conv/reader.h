@@ -46,6 +46,9 @@ class Reader {
   Tile<T> read_planes(Range channels, T* tile, Index pitch);
   Tile<T> read_pixels(Range channels, T* tile, Index pitch);
 
+  // Pixels that follow each other closely. For few channels that lie so, it is a copy of whole
+  // rows.
+  Tile<T> read_rows(Range channels, T* tile);
   // Each `width` channels become a tile of pixels of their own, `stride` after the last.
   Tile<T> read_panels(Range channels, T* tile, Index width, Index stride);
 
@@ -65,8 +68,10 @@ class Reader {
   // Calls `body(offset or kZeros, run, pixel)` for each run of each line.
   template <class Body>
   void for_each_run(const Body& body) const;
-  // Whether the runs are worth transposing one by one, straight from the operand.
-  bool has_runs_of(Index length) const;
+  // These transpose straight from the operand, and return false where that cannot be done or would
+  // not pay.
+  bool transpose_to_planes(Range channels, T* tile, Index pitch) const;
+  bool transpose_to_pixels(Range channels, T* tile, Index pitch);
   void quantize(T* tile, Index lines, Index length, Index pitch) const;
   bool is_flat() const { return flat_ && tensor_.holds<T>(); }
   const T* flat_start(Index channel) const;
@@ -76,7 +81,7 @@ class Reader {
   const MoveKernels<T>& move_;
   const Index lanes_;
   std::vector<Index> lines_, pixels_, positions_;
-  std::vector<Run> runs_;
+  std::vector<Run> runs_, row_runs_;
   Index line_length_ = 0, pixel_count_ = 0;
   bool flat_ = false;  // one run, and no padding
 };

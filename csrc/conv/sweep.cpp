@@ -73,22 +73,29 @@ TapSpacing tap_spacing(const Layer& layer, int a) {
   return {layer.transposed() ? -index : index, axis.dilation / common};
 }
 
-Sweep::Sweep(const Layer& layer, const Point& size)
+Sweep::Sweep(const Layer& layer, const Point& size, Strides strides)
     : layer(layer), rank(layer.rank), size(size), steps(step_counts(layer)) {
   for (int a = 0; a < rank; ++a) {
     phase_counts[a] = phase_count(layer, a);
     box_counts_[a] = ceil_div(steps[a], size[a]);
-    lay_out_axis(a);
+    const Axis& axis = layer.axes[a];
+    const bool keeps_stride =
+        strides == kept && !layer.transposed() && axis.dilation == 1 && axis.stride <= axis.taps;
+    step_pitch[a] = keeps_stride ? axis.stride : 1;
+    lay_out_axis(a, keeps_stride);
   }
   boxes = volume(box_counts_, rank);
   window = volume(extent, rank);
   pitch = dense_strides(extent, rank);
+  for (int a = 0; a < rank; ++a) step_pitch[a] *= pitch[a];
   list_taps();
 }
 
-void Sweep::lay_out_axis(int a) {
+void Sweep::lay_out_axis(int a, bool keeps_stride) {
   const Axis& axis = layer.axes[a];
-  const Index step = layer.transposed() ? 1 : axis.stride;
+  const Index step = layer.transposed() || keeps_stride ? 1 : axis.stride;
+  const Index length =
+      keeps_stride ? (size[a] - 1) * axis.stride + 1 : size[a];  // that a tap reads
   std::vector<AxisTap>& list = axis_taps[a];
   list.reserve(axis.taps);
   for (Index t = 0; t < axis.taps; ++t) {
@@ -118,7 +125,7 @@ void Sweep::lay_out_axis(int a) {
       all.push_back({tap.start, step, 0});
     }
     tap.offset = base + (tap.start - all.back().start) / step;
-    extent[a] = tap.offset + size[a];
+    extent[a] = tap.offset + length;
     all.back().count = extent[a] - base;
   }
   if (list.empty()) {

@@ -74,12 +74,19 @@ class Sweep {
     Index count;
   };
 
-  Sweep(const Layer& layer, const Point& size);
+  // Kernels that broadcast their source can step over positions. For them a stride that leaves no
+  // gaps is kept, and the window is a plain copy.
+  enum Strides { removed, kept };
+  Sweep(const Layer& layer, const Point& size, Strides strides = removed);
 
   // The taps of axis `a`, by phase, in runs of at most `longest` that have the axis's spacing.
   std::vector<TapRun> tap_runs(int a, Index longest) const;
 
   Box box(Index index) const;
+  // How far along the source a box's window lies from the first.
+  Index shift(const Box& box, int a) const {
+    return box.begin[a] * (layer.transposed() ? 1 : layer.axes[a].stride);
+  }
   // The target positions that a box covers.
   Box target_box(const Box& box) const;
   // The steps of a box in which a phase has a target position.
@@ -89,6 +96,7 @@ class Sweep {
   const int rank;
   const Point size, steps;
   Point phase_counts = {}, extent = {}, pitch = {};  // of the window, which is in C order
+  Point step_pitch = {};  // in the window: the pitch, unless a stride is kept
   Index boxes = 1, window = 1;
   std::vector<Stretch> stretches[kMaxAxes];  // of the window of the first box
   std::vector<AxisTap> axis_taps[kMaxAxes];  // by phase, family and offset
@@ -96,27 +104,29 @@ class Sweep {
   std::vector<Tap> taps;  // by phase
 
  private:
-  void lay_out_axis(int a);
+  void lay_out_axis(int a, bool keeps_stride);
   void list_taps();
 
   Point box_counts_ = {};
 };
 
 // Calls `body(in_window, in_box, length)` for the longest lines of steps, in `part` of a box, that
-// are dense both in its window and in a full box.
+// are evenly spaced both in its window and in a full box.
 template <class Body>
 void for_each_line(const Sweep& sweep, const Box& box, const Box& part, const Body& body) {
   if (volume(part.size, sweep.rank) == 0) return;
   int outer = sweep.rank - 1;
   Index length = part.size[outer];
-  while (outer > 0 && part.size[outer] == sweep.extent[outer]) length *= part.size[--outer];
+  while (outer > 0 && part.size[outer] * sweep.step_pitch[outer] == sweep.step_pitch[outer - 1] &&
+         part.size[outer] == sweep.size[outer])
+    length *= part.size[--outer];
   const Point pitch = dense_strides(sweep.size, sweep.rank);
   Point start = {};
   for (int a = 0; a < sweep.rank; ++a) start[a] = part.begin[a] - box.begin[a];
-  const Index in_window = dot(start, sweep.pitch, sweep.rank),
+  const Index in_window = dot(start, sweep.step_pitch, sweep.rank),
               in_box = dot(start, pitch, sweep.rank);
   for_each_position(part.size, outer, [&](const Point& line) {
-    body(in_window + dot(line, sweep.pitch, outer), in_box + dot(line, pitch, outer), length);
+    body(in_window + dot(line, sweep.step_pitch, outer), in_box + dot(line, pitch, outer), length);
   });
 }
 

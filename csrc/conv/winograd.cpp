@@ -281,7 +281,7 @@ void winograd(const Layer& layer, int points, double cycles) {
       return PointPacker<T>(layer, tiling, plan.packed, registers.lanes);
     });
     parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
-      Worker<T> worker(sweep, tiling, plan, teams.keep, prepared);
+      Worker<T> worker(sweep, tiling, plan, teams.keep_for(sweep.boxes), prepared);
       for (Index i = 0; queue.next(i);) worker.run(tasks, i);
     });
   });
