@@ -23,18 +23,25 @@ double channel_share(const Layer& layer, const Blocking& blocking) {
          layer.target_channels;
 }
 
-// Cuts until the threads would finish together. `measure` gives the number of tasks, and the share
-// of the work that the largest has.
-template <class Measure, class Cut>
-Blocking balance(Blocking blocking, double cycles, const Measure& measure, const Cut& cut) {
+struct Measure {
+  Index tasks;
+  double largest;   // the share of the work that a task has, at most
+  double overhead;  // of tasks so small
+};
+
+// Cuts until the threads would finish together.
+template <class Measurer, class Cut>
+Blocking balance(Blocking blocking, double cycles, const Measurer& measure, const Cut& cut) {
   const Index threads = threads_for(cycles);
   Blocking best = blocking;
   // Each cut repeats a little work, and must gain more than that.
-  for (double least = 2, penalty = 1; threads > 1 && penalty < least * threads; penalty *= 1.03) {
-    const auto [tasks, largest] = measure(blocking);
-    const double time = std::min(ceil_div(tasks, threads) * largest,
-                                 1.0 / threads + largest / 2 + (tasks < 4 * threads));
-    if (time * penalty < least) least = time * penalty, best = blocking;
+  for (double least = 1e9, penalty = 1; threads > 1 && penalty < least * threads; penalty *= 1.02) {
+    const auto [tasks, largest, overhead] = measure(blocking);
+    // Many tasks even out, since the idle threads take over what is left.
+    double time = ceil_div(tasks, threads) * largest;
+    if (tasks >= 4 * threads) time = std::min(time, 1.0 / threads + largest / 2);
+    if (const double cost = time * penalty * (1 + overhead); cost < least)
+      least = cost, best = blocking;
     if (time * threads < 1.08 || !cut(blocking)) break;
   }
   return best;
@@ -62,7 +69,8 @@ Blocking share_out(const Layer& layer, Blocking blocking, const Grain& grain, do
   const auto measure = [&](const Blocking& b) {
     double share = channel_share(layer, b);
     for (int a = 0; a < layer.rank; ++a) share *= 1.0 * lesser(b.box[a], steps[a]) / steps[a];
-    return std::pair(Tasks(layer, b, box_count(layer, b.box)).count(), share);
+    return Measure{Tasks(layer, b, box_count(layer, b.box)).count(), share,
+                   0.15 * grain.steps / volume(b.box, layer.rank)};
   };
   const auto cut_box = [&](Blocking& b) {
     const Index before = volume(b.box, layer.rank);
@@ -85,7 +93,7 @@ Blocking share_out(const Layer& layer, Blocking blocking, const Grain& grain, do
                    Index parts) {
   const auto measure = [&](const Blocking& b) {
     const double sources = 1.0 * lesser(b.sources, layer.source_channels) / layer.source_channels;
-    return std::pair(Tasks(layer, b, parts).count(), channel_share(layer, b) * sources / parts);
+    return Measure{Tasks(layer, b, parts).count(), channel_share(layer, b) * sources / parts, 0};
   };
   return balance(blocking, cycles, measure, [&](Blocking& b) {
     if (b.groups > 1) return shrink(b.groups, layer.groups, grain.groups);

@@ -213,7 +213,9 @@ double winograd_estimate(const Work& w) {
     return kNever;
   }
   // Half of the error that float32 is allowed, after the longest chain of additions in the sums.
-  const double chain = w.gradient ? 128 : std::min(w.sources, 128.0);
+  const double chain =
+      w.gradient ? 128
+                 : std::min(w.sources * shape.sharers(), std::max(128.0, 32 * shape.sharers()));
   if (layer.arithmetic == DType::f32 &&
       shape.error_gain * 1.5e-8 * std::sqrt(chain + 20) > 2.5e-5) {
     return kNever;
@@ -252,7 +254,8 @@ double winograd_estimate(const Work& w) {
   const bool prepared = plan.packed.is_prepared(layer),
              streams = blocks > 3 && (prepared || plan.boxes > 1);
   const double revisits = streams ? plan.boxes * std::clamp(blocks / 32, 1.0, 3.0) : 0;
-  return products / rows * w.outer(rows, width, panel, w.sources, plan.packed.depth) +
+  return products / rows *
+             w.outer(rows, width, panel, w.sources, plan.packed.depth * shape.sharers()) +
          (prepared ? points * kReadWeights / 2 : weights * repeats) + points * revisits * kRevisit +
          source + target + fixed;
 }

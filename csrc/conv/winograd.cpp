@@ -25,7 +25,8 @@ WinogradPlan::WinogradPlan(const Layer& layer, const WinogradShape& shape,
     blocking.groups = even_part(layer.groups, greater(1, 64 / greater(sources, targets)));
   }
   // Sums are short enough to keep their error down, and a block of weights bounded.
-  const Index deepest = std::clamp<Index>(10 * registers.block / (shape.points * width), 8, 128);
+  const Index deepest = std::clamp<Index>(10 * registers.block / (shape.points * width), 8,
+                                          std::clamp<Index>(128 / shape.sharers(), 32, 128));
   packed = {shape.points, even_part(sources, deepest), width};
 
   // Each box reads all the weights, so the heavier they are, the more tiles a box should have.
@@ -199,24 +200,33 @@ class Worker {
     const T* weights = weights_.find({first_group + g, 1}, sources, targets).data;
     const Index column = g * layer_.target_channels, point_pitch = sources.count * packed_.width;
     const Panel panel{0, 0, targets.count};
-    const Segment segment{0, 0, sources.count};
+
     for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
       const Piece& piece = tiling_.pieces[i];
+      if (piece.same_target != i) continue;
       const PointArray<T>&inputs = inputs_[i], &sums = sums_[i];
+      // Pieces that add to the same tiles are one longer sum.
+      segments_.clear();
+      for (Index j = i; j < count_of(tiling_.pieces); ++j) {
+        const Piece& other = tiling_.pieces[j];
+        if (other.same_target != i) continue;
+        segments_.push_back(
+            {inputs_[j].data - inputs.data, other.first_point * point_pitch, sources.count});
+      }
       kernels<ProductKernels<T>>().outer(
           {.a = inputs.data + g * layer_.source_channels + sources.begin,
            .a_rows = inputs.starts.data(),
            .a_step = 1,
-           .b = weights + piece.first_point * point_pitch,
+           .b = weights,
            .b_step = packed_.width,
            .c = sums.data + column,
            .c_rows = sums.starts.data(),
            .rows = inputs_.tiles(i),
            .panels = &panel,
            .panel_count = 1,
-           .segments = &segment,
-           .segment_count = 1,
-           .finish = {sources.begin > 0 || piece.same_target != i ? sums.data + column : nullptr},
+           .segments = segments_.data(),
+           .segment_count = count_of(segments_),
+           .finish = {sources.begin > 0 ? sums.data + column : nullptr},
            .batch = {piece.point_count, inputs.point_pitch, point_pitch, sums.point_pitch},
            .ahead = prefetcher_.lookahead()});
     }
@@ -255,6 +265,7 @@ class Worker {
 
   std::vector<TileTransform<T>> transforms_;
   std::vector<std::vector<Index>> starts_;  // of each piece's tiles, in the tile
+  std::vector<Segment> segments_;
   Point listed_size_ = {};
 };
 
@@ -270,7 +281,9 @@ void winograd(const Layer& layer, int points, double cycles) {
                                  plan.scratch, cycles);
   plan.blocking.targets = teams.targets;
   const Grain grain{.targets = plan.packed.width,
-                    .steps = tile * (teams.cuts_boxes ? 6 : 40),
+                    .steps = tile * (!teams.cuts_boxes                                     ? 40
+                                     : plan.packed.panel_size(layer) > 8 * registers.block ? 24
+                                                                                           : 6),
                     .box = plan.limits};
   plan.blocking = share_out(layer, plan.blocking, grain, cycles);
   const Sweep sweep(layer, plan.blocking.box);

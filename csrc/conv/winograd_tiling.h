@@ -19,6 +19,9 @@ bool can_be_tiled(const Layer& layer);
 struct WinogradShape {
   WinogradShape(const Layer& layer, int most_points);
 
+  // How many pieces add to the same tiles, on average.
+  double sharers() const { return products / target_points; }
+
   Point tile = {}, longest = {};  // the outputs of a tile, and the taps of a run
   Point granule = {};             // the steps that whole tiles cover, with no gaps
   int transformed_axes = 0, widest = 0;
