@@ -27,8 +27,7 @@ Blocking choose_blocking(const Layer& layer, Index& unit) {
                                                      unit * blocking.sources, steps)));
   if (takes_groups) {
     const double held = window_volume(layer, blocking.box) * (sources + targets);
-    const Index units = std::max(1.0, registers.block / 12 / (unit * held));
-    blocking.groups = lesser(layer.groups, even_part(ceil_div(layer.groups, unit), units) * unit);
+    blocking.groups = groups_in_l1(layer, registers, unit, held);
   }
   return blocking;
 }
@@ -41,7 +40,6 @@ class Worker {
         sweep_(sweep),
         totals_(totals),
         kernels_(kernels<ProductKernels<T>>()),
-
         taps_(layer_.taps()),
         source_(sweep, Operand<T>::source, Operand<T>::planes, blocking.groups * blocking.sources,
                 kernels_.lanes),

@@ -23,56 +23,67 @@ struct Plan {
   bool stores_directly, weights_in_place;
 };
 
+// A block of weights stays in L2, or one phase's share of it does.
+PackedLayout choose_layout(const Layer& layer, const Registers& registers, bool in_place) {
+  const Index targets = layer.target_channels, taps = layer.taps();
+  const Index width =
+      in_place ? registers.panel_for(targets, step_count(layer)) : registers.panel_for(targets);
+  const Index deepest = registers.block * lesser(phase_count(layer), 2) / (taps * width);
+  return {taps, even_part(layer.source_channels, std::clamp<Index>(deepest, 1, 512)), width};
+}
+
+// Groups of one block each are taken together, for reads and writes of a useful length.
+Index groups_at_once(const Layer& layer, const Registers& registers, const PackedLayout& packed) {
+  if (packed.depth < layer.source_channels || packed.width < layer.target_channels) return 1;
+  const Index fit =
+      lesser(128 / greater(packed.depth, packed.width), registers.block / packed.block_size());
+  return even_part(layer.groups, greater(fit, 1));
+}
+
+BoxLimits box_limits(const Layer& layer, const Registers& registers, const PackedLayout& packed,
+                     Index groups) {
+  const double held =
+      groups * round_up(packed.depth, layer.source.interleaved ? registers.lanes : 1);
+  const double most_sums = 4.0 * registers.block / (phase_count(layer) * packed.width);
+  // In a single box, heavy weights go straight from the packer to the kernel.
+  if (layer.weights() > registers.block && step_count(layer) <= 400)
+    return {most_sums, 4 * registers.block / held, 4};
+  const double steps =
+      steps_for_a_task(groups * packed.depth * packed.points * layer.target_channels);
+  return {std::min(steps, most_sums), 1.5 * registers.block / held, 4};
+}
+
 template <class T>
 Plan make_plan(const Layer& layer, double cycles) {
   const Registers registers(layer.arithmetic);
-  const Index sources = layer.source_channels, targets = layer.target_channels;
-  const Index steps = step_count(layer), taps = layer.taps(), phases = phase_count(layer);
-
+  const Index targets = layer.target_channels;
   Plan plan{};
   plan.stores_directly = layer.target.channel_stride == 1 && Writer<T>::kernels_can_finish(layer);
-
   plan.weights_in_place = reads_weights_in_place(layer) && layer.filter.target_stride == 1 &&
                           layer.filter.source_stride == targets;
-  const Index width =
-      plan.weights_in_place ? registers.panel_for(targets, steps) : registers.panel_for(targets);
-  const Index deepest = registers.block * lesser(phases, 2) / (taps * width);
-  const Index depth = even_part(sources, std::clamp<Index>(deepest, 1, 512));
-  plan.packed = {taps, depth, width};
+  const PackedLayout packed = plan.packed = choose_layout(layer, registers, plan.weights_in_place);
+  const Index groups = groups_at_once(layer, registers, packed);
+  const BoxLimits limits = box_limits(layer, registers, packed, groups);
+  Blocking blocking{choose_box(layer, limits), groups, packed.depth,
+                    packed.panels(layer) * packed.width};
 
-  Blocking& blocking = plan.blocking;
-  blocking.sources = depth;
-  if (depth == sources && width >= targets) {
-    const Index room = registers.block / (taps * depth * width);
-    blocking.groups = even_part(
-        layer.groups, std::clamp<Index>(128 / greater(depth, width), 1, greater(room, 1)));
+  // Sums that are read again must stay in L2 too.
+  if (!plan.stores_directly || packed.depth < layer.source_channels) {
+    const Index sums = volume(blocking.box, layer.rank) * phase_count(layer) * packed.width;
+    blocking.targets =
+        packed.width * even_part(packed.panels(layer), greater(1, registers.block / sums));
   }
-  const double held =
-      blocking.groups * round_up(depth, layer.source.interleaved ? registers.lanes : 1);
-  // Weights that are used by one box alone go straight from the packer to the kernel.
-  const bool heavy = layer.weights() > registers.block && steps <= 400;
-  BoxLimits limits{
-      std::min(heavy ? 400.0 : steps_for_a_task(blocking.groups * depth * taps * targets),
-               4.0 * registers.block / (phases * width)),
-      (heavy ? 4 : 1.5) * registers.block / held, 4};
-  blocking.box = choose_box(layer, limits);
-  const Index pixels = volume(blocking.box, layer.rank) * phases;
-  const Index panels = ceil_div(targets, width);
-  const bool keeps_sums = !plan.stores_directly || depth < sources;
-  blocking.targets =
-      width *
-      even_part(panels, keeps_sums ? greater(1, registers.block / (pixels * width)) : panels);
-  const Teams teams =
-      form_teams(layer, plan.packed, blocking,
-                 {12.0 / steps, (layer.source.interleaved ? 4.0 : 10.0) / (targets * taps)},
-                 8.0 * registers.block, cycles);
+  const TeamCosts costs{
+      .packing = 12.0 / step_count(layer),
+      .reading = (layer.source.interleaved ? 4.0 : 10.0) / (targets * packed.points)};
+  const Teams teams = form_teams(layer, packed, blocking, costs, 8.0 * registers.block, cycles);
   blocking.targets = teams.targets;
-
-  const double rows = teams.cuts_boxes ? 12 : 96;
-  blocking = share_out(layer, blocking, {.targets = width, .steps = rows, .box = limits}, cycles);
-  plan.keep = teams.keep_for(box_count(layer, blocking.box));
-  plan.panels_at_once =
-      lesser(blocking.targets / width, greater(1, registers.block / (taps * depth * width)));
+  const Grain grain{
+      .targets = packed.width, .steps = teams.cuts_boxes ? 12.0 : 96.0, .box = limits};
+  plan.blocking = share_out(layer, blocking, grain, cycles);
+  plan.keep = teams.keep_for(box_count(layer, plan.blocking.box));
+  plan.panels_at_once = std::clamp<Index>(registers.block / packed.block_size(), 1,
+                                          plan.blocking.targets / packed.width);
   return plan;
 }
 
@@ -90,10 +101,8 @@ class Worker {
         sweep_(sweep),
         plan_(plan),
         kernels_(kernels<ProductKernels<T>>()),
-
         layout_(TileLayout::interlaced(sweep)),
         tile_pitch_(spread_pitch<T>(plan.blocking.groups * plan.blocking.targets, kernels_.lanes)),
-
         window_(sweep, Operand<T>::source,
                 Operand<T>::form_to_broadcast(layer_, layer_.source,
                                               plan.blocking.groups * plan.blocking.sources),
@@ -234,7 +243,6 @@ class Worker {
   const Sweep& sweep_;
   const Plan& plan_;
   const ProductKernels<T>& kernels_;
-
   const TileLayout layout_;
   const Index tile_pitch_;
   Operand<T> window_;
@@ -244,7 +252,6 @@ class Worker {
   Prefetcher prefetcher_;
   const Borders& borders_;
   const Point sum_strides_;
-
   std::vector<Panel> panels_;
   std::vector<Segment> segments_;
   std::vector<Index> window_rows_, sum_rows_;

@@ -74,7 +74,6 @@ class Worker {
         kernels_(kernels<ProductKernels<T>>()),
         kernel_(is_rank_one(layer_) ? kernels_.rank_one : kernels_.outer),
         exchanged_(exchanged),
-
         taps_(layer_.taps()),
         width_(panel_width(layer_, Registers(layer_.arithmetic), exchanged)),
         pitch_(spread_pitch<T>(blocking.targets, kernels_.lanes)),
@@ -123,7 +122,7 @@ class Worker {
   // it.
   bool can_be_read_in_place(const Tensor& tensor) const {
     const Index pitch = tensor.interleaved ? tensor.strides[layer_.inner()] : tensor.channel_stride;
-    return pitch * sizeof(T) % (tensor.interleaved ? 128 : 2048) != 0 || panels_.size() == 1;
+    return pitch * sizeof(T) % 2048 != 0 || panels_.size() == 1;
   }
 
   void multiply(const Task& task, const Box& box, bool add) {

@@ -13,29 +13,30 @@
 namespace convops::cpu {
 namespace {
 
+// Target channels that fill whole register tiles and whole vectors, on every path.
+constexpr Index kRowUnit = 48;
+
 Blocking choose_blocking(const Layer& layer, double cycles) {
   const Registers registers(layer.arithmetic);
   const Index sources = layer.source_channels, targets = layer.target_channels;
   const Index taps = layer.taps(), phases = phase_count(layer);
-  // A window has at most a position for each tap of each step.
+  // The weights of a register tile's rows stay in L1, or nearly.
   const Index deepest = lesser(256, 2304 * lesser(phases, 4) / taps);
   Blocking blocking{{}, 1, even_part(sources, greater(deepest, 1)), targets};
   const bool takes_groups = blocking.sources == sources && targets <= 64;
   const Index unit = takes_groups ? group_unit(layer) : 1;
-  const double sums = 1.0 * phases * unit * lesser(targets, 48);
+  const double sums = 1.0 * phases * unit * lesser(targets, kRowUnit);
   const BoxLimits limits = planar_limits(layer, registers, registers.block, unit * blocking.sources,
                                          std::min(4096.0, registers.block / sums));
   blocking.box = choose_box(layer, limits);
   const Index pixels = volume(blocking.box, layer.rank) * phases;
   if (takes_groups) {
-    // Small planes are taken several at a time, for as long as they stay in L1.
     const double held = window_volume(layer, blocking.box) * sources + 1.0 * pixels * targets;
-    const Index units = std::max(1.0, registers.block / 12 / (unit * held));
-    blocking.groups = lesser(layer.groups, even_part(ceil_div(layer.groups, unit), units) * unit);
+    blocking.groups = groups_in_l1(layer, registers, unit, held);
   }
-  if (blocking.groups == 1 && targets > 48) {
-    const Index fit = greater(1, registers.block / pixels / 48);
-    blocking.targets = lesser(targets, even_part(ceil_div(targets, 48), fit) * 48);
+  if (blocking.groups == 1 && targets > kRowUnit) {
+    const Index fit = greater(1, registers.block / pixels / kRowUnit);
+    blocking.targets = lesser(targets, even_part(ceil_div(targets, kRowUnit), fit) * kRowUnit);
   }
   const Index target_unit = layer.target.interleaved ? 16 : 6;
   blocking = share_out(layer, blocking, {unit, 1, target_unit, 16, limits}, cycles);

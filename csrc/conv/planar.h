@@ -32,6 +32,13 @@ inline Index group_unit(const Layer& layer) {
   return even_part(layer.groups, greater(1, 64 / widest));
 }
 
+// Small planes are taken several units at a time, for as long as they stay in L1. A group holds
+// `held` elements.
+inline Index groups_in_l1(const Layer& layer, const Registers& registers, Index unit, double held) {
+  const Index units = std::max(1.0, registers.block / 12.0 / (unit * held));
+  return lesser(layer.groups, even_part(ceil_div(layer.groups, unit), units) * unit);
+}
+
 // Vectors may run on from one row of a window into the next, and waste the lanes in between. This
 // is the choice of how many of the innermost axes they run along.
 struct Flattening {

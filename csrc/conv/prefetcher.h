@@ -30,21 +30,19 @@ class Prefetcher {
   void pace(Stencil<T>& stencil, Index channels, Index lanes) {
     stencil.ahead = lookahead();
     const Index blocks = volume(sweep_.size, sweep_.rank) * channels / lanes / 8;
-    stencil.ahead_lines =
-        ceil_div(lines_, greater(1, blocks * count_of(sweep_.phases)));
+    stencil.ahead_lines = ceil_div(lines_, greater(1, blocks * count_of(sweep_.phases)));
   }
 
  private:
   void aim(const Task& task, Index box);
   void add_box(const Tensor& tensor, const Box& box, Range channels);
   void add_window(const Box& box, Range channels);
-  
 
   const Sweep& sweep_;
   const Layer& layer_;
   const bool is_active_;
   std::vector<Lookahead::Span> spans_;
-Index lines_ = 0;
+  Index lines_ = 0;
   std::vector<Index> starts_;
   Lookahead ahead_;
 };

@@ -23,18 +23,16 @@ Blocking choose_blocking(const Layer& layer, Grain& grain) {
       planar_limits(layer, registers, room, unit * sources, room / (unit * targets * phases));
   limits.granule[layer.inner() - 1] = 8;
   // A plane's images are far apart, so a box that held several would be read in scattered pieces.
-  const Point steps = step_counts(layer);
   if (layer.rank > 2 && layer.axes[0].taps == 1 && layer.groups > 1) {
-    limits.steps = std::min<double>(
-        limits.steps, round_up(steps[layer.inner() - 1], 8) *
-                          round_up(steps[layer.inner()], limits.granule[layer.inner()]) *
-                          volume(steps, layer.rank - 2) / steps[0]);
+    const Point steps = step_counts(layer);
+    double image = 1;
+    for (int a = 1; a < layer.rank; ++a) image *= round_up(steps[a], limits.granule[a]);
+    limits.steps = std::min(limits.steps, image);
   }
   grain = {unit, sources, targets, 1024, limits};
   Blocking blocking{trimmed(layer, choose_box(layer, limits)), 1, sources, targets};
-  const double held = window_volume(layer, blocking.box) * sources;
-  const Index units = std::max(1.0, registers.block / 20 / (unit * held));
-  blocking.groups = lesser(layer.groups, even_part(ceil_div(layer.groups, unit), units) * unit);
+  blocking.groups =
+      groups_in_l1(layer, registers, unit, 1.7 * window_volume(layer, blocking.box) * sources);
   return blocking;
 }
 

@@ -143,7 +143,6 @@ class Worker {
         tiling_(tiling),
         packed_(plan.packed),
         registers_(layer_.arithmetic),
-
         layout_(TileLayout::interlaced(sweep)),
         width_(plan.blocking.groups > 1 ? plan.blocking.groups * layer_.target_channels
                                         : packed_.width),
@@ -253,7 +252,6 @@ class Worker {
   const WinogradTiling& tiling_;
   const PackedLayout packed_;
   const Registers registers_;
-
   const TileLayout layout_;
   const Index width_, pitch_;  // of the sums and of the tile
   TransformedOperand<T> inputs_;
@@ -262,7 +260,6 @@ class Worker {
   PackedWeights<T, PointPacker<T>> weights_;
   Writer<T> writer_;
   Prefetcher prefetcher_;
-
   std::vector<TileTransform<T>> transforms_;
   std::vector<std::vector<Index>> starts_;  // of each piece's tiles, in the tile
   std::vector<Segment> segments_;
