@@ -25,6 +25,7 @@ LAYERS = {
     ),
     "grouped": Layer("conv", (2, 32, 20, 20), (32, 4, 3, 3), {"groups": 8, **SAME}),
     "depthwise": Layer("conv", (2, 40, 30, 30), (40, 1, 3, 3), {"groups": 40, **SAME}),
+    "atrous": Layer("conv", (1, 19, 51, 41), (19, 1, 5, 5), {"groups": 19, "dilation": 6, **SAME}),
     "filter": Layer("conv", (1, 1, 90, 100), (1, 1, 15, 15), SAME),
     "taps": Layer("conv", (1, 1, 6000), (1, 1, 201), SAME),
 }
@@ -101,7 +102,7 @@ def test_the_same_bits_on_any_number_of_threads(name, order):
     try:
         for label, _, call in each_algorithm(LAYERS[name], operands(name, order)):
             results = set()
-            for threads in 1, 2, 5:
+            for threads in 1, 2, 5, 24:
                 co.set_num_threads(threads)
                 results.add(call().tobytes())
             assert len(results) == 1, label

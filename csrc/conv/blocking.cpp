@@ -77,7 +77,12 @@ Blocking share_out(const Layer& layer, Blocking blocking, const Grain& grain, do
     if (before < grain.steps / 4) return false;
     BoxLimits limits = grain.box;
     limits.steps = 0.9 * before;
-    b.box = choose_box(layer, limits);
+    const Point box = choose_box(layer, limits);
+    for (int a = 0; a < layer.rank; ++a) {
+      const Index threshold = grain.thresholds[a];
+      if (steps[a] >= threshold && (box[a] < threshold) != (b.box[a] < threshold)) return false;
+    }
+    b.box = box;
     return volume(b.box, layer.rank) < before;
   };
   return balance(blocking, cycles, measure, [&](Blocking& b) {

@@ -39,6 +39,7 @@ struct Grain {
   Index groups = 1, sources = 1, targets = 1;
   double steps = 1;  // that make a box as efficient as one unit of targets is
   BoxLimits box = {};
+  Point thresholds = {};  // lengths at which the order of the sums changes, so no cut may cross one
 };
 
 // For forward passes. No sum is cut, so the bits stay the same.

@@ -7,8 +7,7 @@ Columns::Columns(const Sweep& sweep, int axis, Index channel_pitch, Weights weig
     : sweep_(sweep), axis_(axis) {
   const Layer& layer = sweep.layer;
   const TapSpacing spacing = tap_spacing(layer, axis);
-  // Taps that are far apart would leave strips too short to be worth sliding along.
-  const bool slides = spacing.offset == 1 || sweep.size[axis] >= 4 * spacing.offset;
+  const bool slides = sweep.size[axis] >= shortest_slide(layer, axis);
   const Index taps = layer.axes[axis].taps, all_taps = layer.taps();
   const Index tap_pitch = dense_strides(layer.lengths(&Axis::taps), layer.rank)[axis];
   const bool dense = weights == in_c_order;

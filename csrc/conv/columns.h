@@ -9,6 +9,13 @@
 
 namespace convops::cpu {
 
+// The shortest side of a box along which the kernels slide. Taps that are far apart would leave
+// strips too short to be worth it.
+inline Index shortest_slide(const Layer& layer, int axis) {
+  const Index spacing = tap_spacing(layer, axis).offset;
+  return spacing == 1 ? 1 : 4 * spacing;
+}
+
 class Columns {
  public:
   // How the kernel reaches its weights.

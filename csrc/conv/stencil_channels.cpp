@@ -29,6 +29,7 @@ Blocking choose_blocking(const Layer& layer, Grain& grain) {
   const BoxLimits limits{room / phase_count(layer), 3 * room, 16};
   // Threads that shared a pixel's channels would each read scattered pieces.
   grain = {.groups = lesser(groups, 256), .steps = 16, .box = limits};
+  grain.thresholds[layer.inner()] = shortest_slide(layer, layer.inner());
   return {choose_box(layer, limits), groups, 1, 1};
 }
 

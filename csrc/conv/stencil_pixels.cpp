@@ -30,6 +30,7 @@ Blocking choose_blocking(const Layer& layer, Grain& grain) {
     limits.steps = std::min(limits.steps, image);
   }
   grain = {unit, sources, targets, 1024, limits};
+  grain.thresholds[layer.inner() - 1] = shortest_slide(layer, layer.inner() - 1);
   Blocking blocking{trimmed(layer, choose_box(layer, limits)), 1, sources, targets};
   blocking.groups =
       groups_in_l1(layer, registers, unit, 1.7 * window_volume(layer, blocking.box) * sources);
