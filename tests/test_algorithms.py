@@ -110,6 +110,22 @@ def test_the_same_bits_on_any_number_of_threads(name, order):
         co.set_num_threads(before)
 
 
+@pytest.mark.parametrize("shape", [(8, 8, 6, 6), (1, 8, 32, 64), (1, 4, 48, 48)])
+@pytest.mark.parametrize("taps", [(1, 1), (3, 1), (3, 3)])
+def test_accumulating_gives_the_same_bits_on_any_number_of_threads(shape, taps):
+    rng, layer = np.random.default_rng(0), Layer("conv", shape, (300, shape[1], *taps), SAME)
+    gx, w, _, gy = (rng.standard_normal(shape, np.float32) for shape in layer.shapes())
+    before, results = co.get_num_threads(), set()
+    try:
+        for threads in 1, 3, 7:
+            co.set_num_threads(threads)
+            total = layer.call("_backward_input", gy, w, shape, out=gx.copy(), accumulate=True)
+            results.add(total.tobytes())
+    finally:
+        co.set_num_threads(before)
+    assert len(results) == 1
+
+
 @pytest.mark.any_device
 @pytest.mark.parametrize("order", ["c", "channels_last"])
 def test_direct_keeps_a_huge_value_from_its_neighbours(order):

@@ -51,6 +51,10 @@ struct Plan {
         lanes(kernels<ProductKernels<T>>().lanes),
         lines(flatten(sweep.layer, sweep.size, sweep.extent, lanes)),
         stores_directly(lines.gapless && Writer<T>::kernels_can_finish(sweep.layer)) {
+    // Kernels would add to the target after the first block of channels, and the writer does so
+    // after the last. The choice follows the box, and must not change the bits.
+    stores_directly &= blocking.sources == sweep.layer.source_channels ||
+                       (!sweep.layer.accumulate && sweep.layer.residual == nullptr);
     const Point strides = Writer<T>::step_strides(sweep);
     for (int a = lines.outer_rank; a < sweep.rank; ++a) {
       stores_directly &= sweep.size[a] == 1 || strides[a] == sweep.pitch[a];
