@@ -23,6 +23,12 @@ LARGE = {
         (4, 4, 3, 3),
         {"padding": 1, "padding_mode": "reflect"},
     ),
+    "six axes": (
+        "conv",
+        (1, 1, 8, 8, 8, 8, 8, 16),
+        (1, 1, 2, 2, 2, 2, 2, 2),
+        {"padding": 2, "dilation": 4, "padding_mode": "circular"},
+    ),
     "depthwise": ("conv", (1, 16, 1000, 1000), (16, 1, 3, 3), {"groups": 16}),
     "filter": ("conv", (1, 1, 4000, 4000), (1, 1, 15, 15), {"padding": "same"}),
     "taps": ("conv", (1, 1, 16_000_000), (1, 1, 201), {}),

@@ -62,13 +62,25 @@ Layer slice_target(Layer layer, const Box& box) {
   return layer;
 }
 
-// Calls `fill(box, sums)` for boxes of the target that fit a stage, and writes each out.
+// Padding that touches a range joins it if it is this thin, which saves a layer of its own.
+Index thin_padding(Index count) { return count / 4; }
+
+// Calls `fill(box, sums)` for boxes of the target that fit a stage, with their thin padding, and
+// writes each out.
 template <class Fill>
 void through_stages(const Layer& layer, const Fill& fill) {
   const Index pixel_bytes = layer.groups * layer.target_channels * item_size(layer.arithmetic);
   const Point lengths = layer.lengths(&Axis::target);
   Point size = lengths, counts = {};
-  while (volume(size, layer.rank) > greater(1, kStageBytes / pixel_bytes)) {
+  const auto pixels = [&] {
+    double count = 1;
+    for (int a = 0; a < layer.rank; ++a) {
+      const Index thin = layer.padding_mode == PaddingMode::zeros ? 0 : thin_padding(size[a]);
+      count *= size[a] + lesser(layer.axes[a].before, thin) + lesser(layer.axes[a].after, thin);
+    }
+    return count;
+  };
+  while (pixels() > greater(1, kStageBytes / pixel_bytes)) {
     Index& side =
         layer.axes[0].taps == 1 && size[0] > 1 ? size[0] : *std::ranges::max_element(size);
     side = ceil_div(side, 2);
@@ -112,8 +124,7 @@ Index first_touched(const Axis& axis, Range range) {
 
 // Stretches of a padded axis that hold every position which copies one in `range`.
 std::vector<Range> ranges_that_copy(const Axis& axis, PaddingMode mode, Range range) {
-  // Padding that touches the range joins it if it is thin, which saves a layer of its own.
-  const Index thin = range.count / 4;
+  const Index thin = thin_padding(range.count);
   const Index begin = range.begin == 0 && axis.before <= thin ? -axis.before : range.begin;
   const Index end =
       range.end() == axis.target && axis.after <= thin ? axis.target + axis.after : range.end();
