@@ -17,6 +17,8 @@ LONG_CALLS = {
     "deconv": "deconv(ones(1, 256, 200, 200), ones(256, 32, 63, 63), algorithm='direct')",
     "weight": "conv_backward_weight(ones(10**7, 64, 98), ones(10**7, 64, 100), (64, 64, 3))",
     "bias": "conv_backward(ones(10**6, 1, 10**6), ones(10**6, 1, 10**6), ones(1, 1, 1), wrt='b')",
+    "wrapped": "conv_backward_input(ones(1, 1, 4), ones(1, 1, 10**6), (1, 1, 4), padding='same', "
+    "padding_mode='circular')",
     "linear": "linear_backward(ones(10**10, 64), ones(10**10, 64), ones(64, 64), wrt='w')",
 }
 

@@ -132,6 +132,7 @@ std::vector<Range> ranges_that_copy(const Axis& axis, PaddingMode mode, Range ra
   // Where no tap reaches the gradient is zero, and huge padding is nearly all like that.
   const auto add_padding = [&](Index from, Index to) {
     while ((from = first_touched(axis, {from, to - from})) < to) {
+      check_interrupt();
       const Range part{from, lesser(range.count, to - from)};
       bool copies = false;
       for (; from < part.end(); ++from) {
