@@ -135,6 +135,25 @@ def test_direct_keeps_a_huge_value_from_its_neighbours(order):
     assert (y != 288).sum() == 32 * 9
 
 
+@pytest.mark.parametrize("order", ["c", "channels_last"])
+@pytest.mark.parametrize(
+    ("size", "taps", "options"),
+    [
+        ((4,), (1500,), {"stride": 1024, "padding": 77}),
+        ((3,), (1100,), {"stride": 1031}),  # a prime
+        ((3,), (5,), {"stride": 4099}),  # one that is too large to be sliced by
+        ((5,), (7,), {"stride": 1200, "dilation": 6, "output_padding": 50}),  # phases without taps
+        ((2, 3), (40, 50), {"stride": (36, 48), "padding": (3, 20)}),
+        ((2, 1, 2), (9, 12, 8), {"stride": 12, "dilation": (3, 1, 2)}),
+    ],
+)
+def test_a_deconv_with_very_many_phases(size, taps, options, order):
+    layer, rng = Layer("deconv", (2, 3, *size), (3, 5, *taps), options), np.random.default_rng(0)
+    x, w, b, _ = (rng.standard_normal(shape, np.float32) for shape in layer.shapes())
+    y = layer.run(LAYOUTS[order](x), w, b, activation="tanh")
+    assert relative_error(y, np.tanh(layer.forward(x, w, b))) < 5e-5
+
+
 @pytest.mark.any_device
 def test_a_long_reduction_stays_within_the_bound():
     rng = np.random.default_rng(0)

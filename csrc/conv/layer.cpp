@@ -1,6 +1,7 @@
 #include "conv/layer.h"
 
 #include <cstdlib>
+#include <numeric>
 #include <utility>
 
 namespace convops::cpu {
@@ -99,6 +100,22 @@ Layer Layer::slice_taps(int a, Index begin, Index count) const {
   part.axes[a].origin += begin * axes[a].dilation;
   part.filter.data = filter.at(begin * filter.strides[a]);
   part.prepared = nullptr;
+  return part;
+}
+
+Layer Layer::slice_phases(int a, Index first, Index period) const {
+  Layer part = slice_target(a, first, ceil_div(axes[a].target - first, period));
+  Axis& axis = part.axes[a];
+  const Index common = std::gcd(period, axis.dilation), spacing = period / common;
+  Index tap = 0;
+  while (tap < axis.taps && (tap * axis.dilation + axis.origin) % period != 0) ++tap;
+  if (tap < axis.taps) part.filter.data = filter.at(tap * filter.strides[a]);
+  axis.origin = (tap * axis.dilation + axis.origin) / period;
+  axis.taps = ceil_div(axis.taps - tap, spacing);
+  axis.stride /= period;
+  axis.dilation = axis.taps > 1 ? axis.dilation / common : 1;
+  part.filter.strides[a] *= spacing;
+  part.target.strides[a] *= period;
   return part;
 }
 

@@ -81,6 +81,9 @@ struct Layer {
   Layer slice_target(int a, Index begin, Index count) const;
   // The same layer, for `count` taps of axis `a` from `begin` on.
   Layer slice_taps(int a, Index begin, Index count) const;
+  // The same transposed layer, for every `period`th position of the target's axis `a` from `first`
+  // on. The period divides the stride. If no tap reaches those positions, the axis has none.
+  Layer slice_phases(int a, Index first, Index period) const;
   // The same layer, for `count` target channels of one group.
   Layer slice_channels(Index group, Index begin, Index count) const;
   // The same layer, with plain sums going into another target.

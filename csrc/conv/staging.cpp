@@ -111,6 +111,14 @@ void for_each_filter_slice(const Layer& layer, Index most_taps, const Body& body
   for_each_filter_slice(layer.slice_taps(a, half, taps[a] - half), most_taps, body);
 }
 
+// The least factor of `number` above 1, or 1 if there is none for which slices would be few.
+Index small_factor(Index number) {
+  for (Index factor = 2; factor <= lesser(number, kMostTaps); ++factor) {
+    if (number % factor == 0) return factor;
+  }
+  return 1;
+}
+
 // The first position in `range` that some tap touches, or the end of the range.
 Index first_touched(const Axis& axis, Range range) {
   Index first = range.end();
@@ -190,6 +198,18 @@ void run_in_parts(const Layer& layer, Index most_taps) {
       part.accumulate = true;
       for_each_filter_slice(part, most_taps, run_layer);
     });
+  }
+  // Positions that are a factor of the stride apart have fewer phases, and still all the steps.
+  for (int a = 0; a < layer.rank; ++a) {
+    const Axis& axis = layer.axes[a];
+    const Index period = axis.target > axis.stride ? small_factor(axis.stride) : 1;
+    if (period == 1) continue;
+    for (Index first = 0; first < period; ++first) {
+      const Layer part = layer.slice_phases(a, first, period);
+      double zero = 0;
+      part.taps() > 0 ? run_layer(part) : write_out(part, {&zero, layer.arithmetic});
+    }
+    return;
   }
   // A slice of the target that is shorter than the stride has fewer phases.
   int widest = 0;

@@ -6,7 +6,7 @@
 namespace convops::cpu {
 
 // Tables of taps and tiles of phases must stay small, and so must the rounding error of one sum.
-constexpr Index kMostTaps = 4096, kMostPhases = 1024;
+constexpr Index kMostTaps = 4096, kMostPhases = 256;
 
 // Runs a layer with more of either, a part at a time.
 void run_in_parts(const Layer& layer, Index most_taps);
