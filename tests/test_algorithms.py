@@ -154,6 +154,14 @@ def test_a_deconv_with_very_many_phases(size, taps, options, order):
     assert relative_error(y, np.tanh(layer.forward(x, w, b))) < 5e-5
 
 
+def test_two_taps_make_the_longest_tiles_and_stay_within_the_bound():
+    x = np.random.default_rng(0).standard_normal((1, 64, 257, 257), np.float32)
+    x = LAYOUTS["channels_last"](x)
+    for seed in range(8):
+        w = np.random.default_rng(seed).standard_normal((64, 64, 2, 2), np.float32)
+        assert relative_error(co.conv(x, w), co.conv(x, w, algorithm="direct")) < 4e-5
+
+
 @pytest.mark.any_device
 def test_a_long_reduction_stays_within_the_bound():
     rng = np.random.default_rng(0)

@@ -12,6 +12,7 @@ namespace {
 
 // Measured, at the worst output of a tile of so many points.
 constexpr double kErrorGain[kMaxPoints + 1] = {1, 1, 1, 1.2, 1.3, 1.8, 2.7, 4.1, 6.7, 11.5};
+constexpr double kLongestTileGain = 16;  // which two taps give
 
 struct AxisShape {
   Index tile = 1, longest = 1, runs = 0, points = 0;
@@ -89,7 +90,7 @@ WinogradShape::WinogradShape(const Layer& layer, int most_points) {
     // The phases of a stride start at no more than two different positions.
     source_points *= best.products * (layer.transposed() ? std::min(1.0, 2.0 / classes) : 1);
     target_points *= layer.transposed() ? best.products : best.distinct;
-    error_gain *= kErrorGain[side];
+    error_gain *= best.tile == kMaxPoints - 1 ? kLongestTileGain : kErrorGain[side];
   }
 }
 
