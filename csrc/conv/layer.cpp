@@ -66,8 +66,9 @@ Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Ar
     const Index dilation = w.shape[a] > 1 ? problem.dilation[a - 2] : 1;
     const Index before = problem.before[a - 2], after = problem.after[a - 2];
     Axis axis{x.shape[a], y.shape[a], w.shape[a], stride, dilation, -before, before, after};
-    // With one position of y, any stride will do. This one gives each phase a single tap.
-    if (axis.target == 1 && dilation == 1) axis.stride = axis.taps;
+    // With one position of y, any stride will do. This one gives each phase a single tap, but
+    // would cut the rows that the other passes read into single elements.
+    if (layer.transposed() && axis.target == 1 && dilation == 1) axis.stride = axis.taps;
     append_axis(layer, axis, x.strides[a], y.strides[a], w.strides[a]);
   }
   if (layer.rank == 0) layer.rank = 1;
