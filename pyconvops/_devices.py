@@ -52,11 +52,9 @@ class Device(ABC):
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 
+    @abstractmethod
     def is_addressable(self, array: Array) -> bool:
         """Whether the kernels can use the array where it lies: aligned, in native byte order."""
-        size = array.itemsize // 2 if array.dtype.kind == "c" else array.itemsize
-        steps = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
-        return array.dtype.isnative and all(i % size == 0 for i in (self.address(array), *steps))
 
 
 class _Host(Device):
