@@ -30,6 +30,16 @@ def test_each_device_has_its_own_plan():
     assert type(compiled(cupy.asarray(X))) is cupy.ndarray
 
 
+def test_a_16_bit_network_is_reordered_once_and_not_in_each_layer():
+    def network(x, w):
+        for _ in range(4):
+            x = ag.conv(x, w, padding=1)
+        return x
+
+    plan = graph.compile(network).plan(cupy.asarray(X, np.float16), cupy.asarray(W, np.float16))
+    assert plan.ops == ["reorder", *["conv"] * 4, "reorder"]
+
+
 def test_a_constant_on_the_host_is_refused():
     with pytest.raises(TypeError, match="move one of them"):
         make_step(W, SCALE)(cupy.asarray(X))

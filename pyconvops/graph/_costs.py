@@ -15,7 +15,7 @@ from ._graph import Graph
 
 # In cycles of one core, as the kernels' own estimates are.
 _COPY_CALL, _COPY_ELEMENT = 20_000, 3
-_POOL_ELEMENT = 1  # what a pool takes longer in C order, where it has to shuffle its vectors
+_POOL_ELEMENT = 1  # what a pool takes longer in C order
 
 
 class _Estimator:
@@ -39,7 +39,7 @@ class _Estimator:
 
 
 def estimate_cycles(graph: Graph) -> float:
-    """Copies count, and the host's convolutions and pools. There is no model of a GPU's."""
+    """Copies and pools count, and convolutions: on a GPU, just the copies that they make."""
 
     @cache
     def convolution(op: Pass, packed: bool, *specs: Spec) -> float:
@@ -53,11 +53,18 @@ def estimate_cycles(graph: Graph) -> float:
     for node in graph.steps:
         op = node.op
         if isinstance(op, Copy):
-            cycles += _COPY_CALL + _COPY_ELEMENT * node.spec.size
-        elif isinstance(op, Pool) and node.spec.device is HOST and not node.spec.lies_in(True):
+            cycles += _copy(node.spec)
+        elif isinstance(op, Pool) and not node.spec.lies_in(True):
             cycles += _POOL_ELEMENT * prod(op.pooling.x_shape)
         elif isinstance(op, Pass) and op.is_image(0) and op.layer.is_real:
             specs = node.spec, *(operand.spec for operand in node.operands)
             packed = isinstance(op, WeightedPass) and node.operands[1].is_constant
-            cycles += convolution(op, packed, *specs) if node.spec.device is HOST else 0
+            if node.spec.device is HOST:
+                cycles += convolution(op, packed, *specs)
+            elif specs[1].dtype.itemsize == 2 and not specs[1].lies_in(True):
+                cycles += _copy(specs[1])  # the tensor cores read channels-last
     return cycles
+
+
+def _copy(spec: Spec) -> float:
+    return _COPY_CALL + _COPY_ELEMENT * spec.size
