@@ -155,8 +155,11 @@ double gemm_pixels_estimate(const Work& w) {
   const double panel = w.registers.panel_for(lines.span, layer.target_channels) / w.lanes;
   const double depth = w.sources * w.taps, load = w.taps > 1 ? kUnalignedLoad : 1;
   const double segments = kSegment * w.taps * std::ceil(w.targets / 6) * lines.vectors / panel;
+  // The sums of many phases leave room for boxes too small to fill a register tile.
+  const double box = w.registers.block / (w.phases * std::min(w.targets, 48.0));
+  const double crowding = std::max(1.0, std::min<double>(w.steps, 2 * w.registers.panel) / box);
   const bool stores = lines.gapless && !layer.target.interleaved && w.phases == 1;
-  return w.groups *
+  return crowding * w.groups *
              (1.04 * w.outer(w.targets, lines.vectors, panel, depth, depth / w.phases, load) +
               segments) +
          w.source_tiles(kPlanes) + (stores ? 0 : w.target_tiles(kPlanes)) +
@@ -212,12 +215,14 @@ double winograd_estimate(const Work& w) {
       shape.pieces > 256) {
     return kNever;
   }
-  // Half of the error that float32 is allowed, after the longest chain of additions in the sums.
-  const double chain =
-      w.gradient ? 128
-                 : std::min(w.sources * shape.sharers(), std::max(128.0, 32 * shape.sharers()));
+  // The usual error, after the longest chain of additions. The worst is up to 1.4 times as large,
+  // and float32 is allowed 5e-5.
+  const double chain = w.gradient
+                           ? 64
+                           : std::min(w.sources * shape.sharers(),
+                                      std::max<double>(shape.longest_sum(), 32 * shape.sharers()));
   if (layer.arithmetic == DType::f32 &&
-      shape.error_gain * 1.5e-8 * std::sqrt(chain + 20) > 2.5e-5) {
+      shape.error_gain * 2.2e-8 * std::sqrt(chain + 20) > 2.8e-5) {
     return kNever;
   }
 

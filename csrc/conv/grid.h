@@ -115,7 +115,7 @@ void transpose(const Transpose<T>& job) {
 template <class T>
 Index spread_pitch(Index count, Index unit) {
   constexpr Index kLine = 64 / sizeof(T);
-  return count <= 3 * kLine ? round_up(count, unit) : (ceil_div(count, kLine) | 1) * kLine;
+  return count <= 4 * kLine ? round_up(count, unit) : (ceil_div(count, kLine) | 1) * kLine;
 }
 
 }  // namespace convops::cpu

@@ -245,6 +245,10 @@ Tile<T> Reader<T>::read_planes(Range channels, T* tile, Index pitch) {
 template <class T>
 Tile<T> Reader<T>::read_pixels(Range channels, T* tile, Index pitch) {
   const Index padded_count = round_up(channels.count, lanes_);
+  const auto is_dense = [&](const Run& run) { return run.offset == kZeros || run.step == pitch; };
+  if (pitch == channels.count && tensor_.channel_stride == 1 &&
+      std::ranges::all_of(runs_, is_dense))
+    return read_rows(channels, tile);
   if (tensor_.interleaved) {
     gather_pixels(channels, tile, pitch, padded_count);
   } else {

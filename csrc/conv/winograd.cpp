@@ -25,8 +25,9 @@ WinogradPlan::WinogradPlan(const Layer& layer, const WinogradShape& shape,
     blocking.groups = even_part(layer.groups, greater(1, 64 / greater(sources, targets)));
   }
   // Sums are short enough to keep their error down, and a block of weights bounded.
-  const Index deepest = std::clamp<Index>(10 * registers.block / (shape.points * width), 8,
-                                          std::clamp<Index>(128 / shape.sharers(), 32, 128));
+  const Index deepest =
+      std::clamp<Index>(10 * registers.block / (shape.points * width), 8,
+                        std::clamp<Index>(shape.longest_sum() / shape.sharers(), 32, 128));
   packed = {shape.points, even_part(sources, deepest), width};
 
   // Each box reads all the weights, so the heavier they are, the more tiles a box should have.

@@ -22,6 +22,9 @@ struct WinogradShape {
   // How many pieces add to the same tiles, on average.
   double sharers() const { return products / target_points; }
 
+  // The products that may be added in one chain. Shorter ones cost a little time, and err less.
+  Index longest_sum() const { return error_gain > 100 ? 64 : 128; }
+
   Point tile = {}, longest = {};  // the outputs of a tile, and the taps of a run
   Point granule = {};             // the steps that whole tiles cover, with no gaps
   int transformed_axes = 0, widest = 0;

@@ -78,15 +78,15 @@ void Writer<T>::aim(const Box& steps) {
   const Box box = sweep_.target_box(steps);
   if (box == box_) return;
   box_ = box;
-  scale_ = 0;
-  const int inner = layer_.inner(), rank = layer_.target.interleaved ? layer_.rank : inner;
+  pixel_lines_are_for_ = {0, 0};
+  const int inner = layer_.inner();
   const Point& strides = layer_.target.strides;
-  fill_offsets(target_lines_, box.size, strides, rank, dot(box.begin, strides, layer_.rank));
+  fill_offsets(target_lines_, box.size, strides, inner, dot(box.begin, strides, layer_.rank));
   const Point phase_pitch = layout_.phase_strides(sweep_);
   const bool interlaced = layout_.phase_pitch == 0;
   tile_lines_.reserve(target_lines_.size());
   tile_lines_.assign(1, 0);
-  for (int a = 0; a < rank; ++a) {
+  for (int a = 0; a < inner; ++a) {
     const Index phases = interlaced ? 1 : sweep_.phase_counts[a];
     const Index pitch = interlaced ? phase_pitch[a] : layout_.pitch[a];
     add_axis(tile_lines_, box.size[a], [&](Index line, Index i) {
@@ -95,7 +95,7 @@ void Writer<T>::aim(const Box& steps) {
   }
   line_length_ = box.size[inner];
   line_phases_ = interlaced ? 1 : sweep_.phase_counts[inner];
-  if (layer_.target.interleaved || line_phases_ > 1) return;
+  if (line_phases_ > 1) return;
   // Rows that follow each other on both sides are one line.
   for (Index i = 1; i < count_of(target_lines_); ++i) {
     if (tile_lines_[i] != i * line_length_ ||
@@ -115,12 +115,12 @@ void Writer<T>::activate(T* tile, Index count) const {
 }
 
 template <class T>
-void Writer<T>::scatter(Scatter<T> job, Index channel) {
+void Writer<T>::scatter(Scatter<T> job, const std::vector<Index>& lines, Index channel) {
   const Index offset = channel * layer_.target.channel_stride;
   job.target = layer_.target.at(offset);
   job.dtype = layer_.target.dtype;
-  job.target_lines = target_lines_.data();
-  job.line_count = count_of(target_lines_);
+  job.target_lines = lines.data();
+  job.line_count = count_of(lines);
   job.finish = clamp_and_residual<T>(layer_, offset);
   job.accumulate = layer_.accumulate;
   move_.scatter(job);
@@ -138,21 +138,32 @@ void Writer<T>::scatter_planes(Range channels, const T* tile, Index pitch) {
            .target_plane = layer_.target.channel_stride,
            .phases = line_phases_,
            .phase_pitch = layout_.phase_pitch},
-          channels.begin);
+          target_lines_, channels.begin);
 }
 
 template <class T>
 void Writer<T>::scatter_pixels(Range channels, const T* tile, Index pitch) {
-  if (scale_ != pitch) {
-    scale_ = pitch;
-    scaled_lines_ = tile_lines_;
-    for (Index& line : scaled_lines_) line *= pitch;
+  // Pixels that follow each other on both sides are one line.
+  const Tensor& target = layer_.target;
+  const bool dense = pitch == channels.count && target.channel_stride == 1 &&
+                     target.strides[layer_.inner()] == pitch && line_phases_ == 1;
+  const Index pixels = dense ? line_length_ : 1;
+  if (const Range key{pitch, pixels}; key != pixel_lines_are_for_) {
+    pixel_lines_are_for_ = key;
+    pixel_sources_ = tile_lines_;
+    pixel_targets_ = target_lines_;
+    const Index count = line_length_ / pixels, phases = line_phases_,
+                step = target.strides[layer_.inner()];
+    add_axis(pixel_sources_, count, [&](Index line, Index i) {
+      return (line + (phases == 1 ? i : i / phases + i % phases * layout_.phase_pitch)) * pitch;
+    });
+    add_axis(pixel_targets_, count, [&](Index line, Index i) { return line + i * step; });
   }
   scatter({.source = tile,
-           .source_lines = scaled_lines_.data(),
-           .length = channels.count,
-           .target_step = layer_.target.channel_stride},
-          channels.begin);
+           .source_lines = pixel_sources_.data(),
+           .length = pixels * channels.count,
+           .target_step = target.channel_stride},
+          pixel_targets_, channels.begin);
 }
 
 template <class T>

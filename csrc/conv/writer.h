@@ -49,17 +49,19 @@ class Writer {
  private:
   void scatter_planes(Range channels, const T* tile, Index pitch);
   void scatter_pixels(Range channels, const T* tile, Index pitch);
-  void scatter(Scatter<T> job, Index channel);
+  void scatter(Scatter<T> job, const std::vector<Index>& lines, Index channel);
   void activate(T* tile, Index count) const;
 
   const Sweep& sweep_;
   const Layer& layer_;
   const TileLayout layout_;
   const MoveKernels<T>& move_;
-  // A line is a row of a plane, or a pixel if the target is interleaved.
-  std::vector<Index> tile_lines_, target_lines_, scaled_lines_;
+  // Where each row of the box starts, and for an interleaved target each piece of one.
+  std::vector<Index> tile_lines_, target_lines_;
+  std::vector<Index> pixel_sources_, pixel_targets_;
+  Range pixel_lines_are_for_ = {0, 0};  // a pitch, and the pixels of a line
   Box box_;
-  Index line_length_ = 0, line_phases_ = 1, scale_ = 0;
+  Index line_length_ = 0, line_phases_ = 1;
 };
 
 }  // namespace convops::cpu
