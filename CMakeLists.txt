@@ -31,7 +31,7 @@ target_compile_options(convops_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=off>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CONVOPS_WERROR}>>:-Werror>")
 
-file(GLOB driver_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/conv/*.cpp csrc/ops/*.cpp)
+file(GLOB_RECURSE driver_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/conv/*.cpp csrc/ops/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 
 find_package(Threads REQUIRED)

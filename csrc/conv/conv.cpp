@@ -5,8 +5,8 @@
 
 #include "conv/algorithms.h"
 #include "conv/cost_model.h"
-#include "conv/reader.h"
 #include "conv/staging.h"
+#include "conv/tiles/reader.h"
 #include "core/isa.h"
 #include "core/scratch.h"
 #include "kernels/rows.h"

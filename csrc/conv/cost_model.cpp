@@ -6,12 +6,12 @@
 #include <stdexcept>
 
 #include "conv/algorithms.h"
-#include "conv/borders.h"
-#include "conv/fft.h"
-#include "conv/planar.h"
+#include "conv/fft/fft.h"
 #include "conv/staging.h"
-#include "conv/winograd.h"
-#include "conv/winograd_transform.h"
+#include "conv/tiles/borders.h"
+#include "conv/tiles/planar.h"
+#include "conv/winograd/plan.h"
+#include "conv/winograd/transform.h"
 
 #include "kernels/stencil.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "conv/algorithms.h"
-#include "conv/sweep.h"
+#include "conv/tiles/sweep.h"
 #include "core/padding.h"
 #include "core/scratch.h"
 #include "core/threads.h"

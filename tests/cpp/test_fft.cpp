@@ -5,7 +5,7 @@
 #include <complex>
 #include <numbers>
 
-#include "conv/fft_transform.h"
+#include "conv/fft/transform.h"
 #include "support/conv_case.h"
 #include "support/harness.h"
 

@@ -1,0 +1,51 @@
+#include "conv/direct/columns.h"
+
+namespace convops::cpu {
+
+Columns::Columns(const Sweep& sweep, int axis, Index channel_pitch, Weights weights,
+                 Index weight_pitch)
+    : sweep_(sweep), axis_(axis) {
+  const Layer& layer = sweep.layer;
+  const TapSpacing spacing = tap_spacing(layer, axis);
+  const bool slides = sweep.size[axis] >= shortest_slide(layer, axis);
+  const Index taps = layer.axes[axis].taps, all_taps = layer.taps();
+  const Index tap_pitch = dense_strides(layer.lengths(&Axis::taps), layer.rank)[axis];
+  const bool dense = weights == in_c_order;
+  spacing_ = slides ? spacing.offset : 1;
+  weight_step_ = spacing.index * (dense ? tap_pitch : layer.filter.strides[axis]) * weight_pitch;
+
+  std::vector<Index> heights(taps);  // of the column that starts at each tap
+  for (const Sweep::TapRun& run : sweep.tap_runs(axis, slides ? kMaxColumnHeight : 1)) {
+    heights[run.first.index] = run.count;
+  }
+  columns_.reserve(all_taps * layer.source_channels);
+  for (const Sweep::Phase& phase : sweep.phases) {
+    Phase& listed = phases_.emplace_back(Phase{count_of(columns_), {}});
+    for (Index height = 1; height <= lesser(taps, kMaxColumnHeight); ++height) {
+      for (Index t = phase.first_tap; t < phase.first_tap + phase.taps; ++t) {
+        const Sweep::Tap& tap = sweep.taps[t];
+        if (heights[tap.index / tap_pitch % taps] != height) continue;
+        for (Index c = 0; c < layer.source_channels; ++c) {
+          const Index weight =
+              dense ? c * all_taps + tap.index : c * layer.filter.source_stride + tap.weight;
+          columns_.push_back({c * channel_pitch + tap.pixel, weight * weight_pitch});
+        }
+        listed.of_height[height] += layer.source_channels;
+      }
+    }
+  }
+}
+
+void Columns::list_strips(Point size, int rank, const Point& target_strides,
+                          std::vector<Strip>& strips) const {
+  const Index length = size[axis_];
+  size[axis_] = lesser(length, spacing_);
+  strips.clear();
+  strips.reserve(volume(size, rank));
+  for_each_position(size, rank, [&](const Point& start) {
+    strips.push_back({dot(start, sweep_.pitch, rank), dot(start, target_strides, rank),
+                      ceil_div(length - start[axis_], spacing_)});
+  });
+}
+
+}  // namespace convops::cpu

@@ -1,0 +1,238 @@
+// The weight gradient as matrix products that sum over the steps of each box.
+#include <algorithm>
+
+#include "conv/algorithms.h"
+#include "conv/tiles/blocking.h"
+#include "conv/tiles/borders.h"
+#include "conv/tiles/operand.h"
+#include "conv/tiles/prefetcher.h"
+#include "conv/weights/sums.h"
+#include "core/isa.h"
+#include "core/threads.h"
+#include "kernels/product.h"
+
+namespace convops::cpu {
+namespace {
+
+// Rows are taps of source channels, and columns target channels, so the sums come out transposed.
+// With one tap the roles can be exchanged, and the sums go straight into the filter.
+bool exchanges_roles(const Layer& layer, Index lanes) {
+  const auto used = [&](Index channels) { return 1.0 * channels / round_up(channels, lanes); };
+  return layer.taps() == 1 && used(layer.source_channels) > 0.9 * used(layer.target_channels);
+}
+
+// As for a linear layer with one row.
+bool is_rank_one(const Layer& layer) {
+  return step_count(layer) == 1 && layer.taps() == 1 && layer.groups == 1 &&
+         share_after_skipping(layer) == 1;
+}
+
+Index panel_width(const Layer& layer, const Registers& registers, bool exchanged) {
+  const Index columns = exchanged ? layer.source_channels : layer.target_channels;
+  return is_rank_one(layer) ? lesser(round_up(columns, registers.lanes), 4096)
+                            : registers.panel_for(columns);
+}
+
+Blocking choose_blocking(const Layer& layer, const Registers& registers, bool exchanged) {
+  const Index taps = layer.taps(), steps = step_count(layer);
+  const Index rows = exchanged ? layer.target_channels : layer.source_channels;
+  const Index columns = exchanged ? layer.source_channels : layer.target_channels;
+  const Index width = panel_width(layer, registers, exchanged);
+  // Few steps leave room for long rows of sums, which are then written in order.
+  const Index widest = is_rank_one(layer) ? width
+                                          : std::min(registers.block / lesser(steps, 256),
+                                                     2 * registers.block / taps);
+  const Index column_block =
+      even_part(ceil_div(columns, width), greater(1, widest / width)) * width;
+  const Index tallest = std::clamp<Index>(2 * registers.block / (taps * column_block), 1, 256);
+  const Index row_block = tallest < 16
+                              ? even_part(rows, tallest)
+                              : lesser(rows, even_part(ceil_div(rows, 16), tallest / 16) * 16);
+  Blocking blocking{
+      {}, 1, exchanged ? column_block : row_block, exchanged ? row_block : column_block};
+  if (row_block == rows && width >= columns) {
+    const Index fit = lesser(128 / greater(rows, width), tallest / rows);
+    blocking.groups = even_part(layer.groups, greater(fit, 1));
+  }
+  const double held =
+      blocking.groups * round_up(blocking.sources, layer.source.interleaved ? 16 : 1);
+  blocking.box =
+      choose_box(layer, {steps_for_a_task(4 * blocking.groups * row_block * taps * column_block),
+                         1.5 * registers.block / held, 8});
+  return blocking;
+}
+
+template <class T>
+class Worker {
+ public:
+  Worker(const Sweep& sweep, const Blocking& blocking, bool exchanged, const Borders& borders,
+         const WeightSums<T>& totals)
+      : layer_(sweep.layer),
+        sweep_(sweep),
+        borders_(borders),
+        totals_(totals),
+        kernels_(kernels<ProductKernels<T>>()),
+        kernel_(is_rank_one(layer_) ? kernels_.rank_one : kernels_.outer),
+        exchanged_(exchanged),
+        taps_(layer_.taps()),
+        width_(panel_width(layer_, Registers(layer_.arithmetic), exchanged)),
+        pitch_(spread_pitch<T>(blocking.targets, kernels_.lanes)),
+        source_(make_operand(Operand<T>::source, exchanged, blocking.groups, blocking.sources)),
+        target_(make_operand(Operand<T>::target, !exchanged, blocking.groups, blocking.targets)),
+        sums_(exchanged ? 0 : blocking.groups * blocking.sources * taps_ * pitch_),
+        prefetcher_(sweep) {}
+
+  void run(const Tasks& tasks, Index index) {
+    const Task task = tasks[index];
+    const Range boxes = tasks.boxes(task, sweep_);
+
+    panels_.clear();
+    for_each_part({0, exchanged_ ? task.sources.count : task.targets.count}, width_,
+                  [&](Range panel) {
+                    panels_.push_back({count_of(panels_) * (exchanged_ ? source_ : target_).pitch(),
+                                       panel.begin, panel.count});
+                  });
+    listed_for_ = {};
+    for (Index i = boxes.begin; i < boxes.end(); ++i) {
+      check_interrupt();
+      prefetcher_.aim_past(tasks, index, i);
+
+      multiply(task, sweep_.box(i), i > boxes.begin);
+    }
+    for (Index g = 0; !exchanged_ && g < task.groups.count; ++g) {
+      totals_.write_transposed(task.piece, task.groups.begin + g, task.sources, task.targets,
+                               &sums_[g * task.sources.count * taps_ * pitch_], pitch_);
+    }
+  }
+
+ private:
+  // The operand that gives the vectors is laid out as the kernel reads it. The other is broadcast,
+  // from any layout.
+  Operand<T> make_operand(typename Operand<T>::Side side, bool gives_vectors, Index groups,
+                          Index channels) const {
+    const Tensor& tensor = side == Operand<T>::source ? layer_.source : layer_.target;
+    if (gives_vectors && groups == 1) return {sweep_, side, Operand<T>::panels, channels, width_};
+    return {sweep_, side,
+            gives_vectors ? Operand<T>::pixels
+                          : Operand<T>::form_to_broadcast(layer_, tensor, groups * channels),
+            groups * channels, kernels_.lanes};
+  }
+
+  // A tile's rows are read for every panel, and would share too few of the cache's sets to stay in
+  // it.
+  bool can_be_read_in_place(const Tensor& tensor) const {
+    const Index pitch = tensor.interleaved ? tensor.strides[layer_.inner()] : tensor.channel_stride;
+    return pitch * sizeof(T) % 2048 != 0 || panels_.size() == 1;
+  }
+
+  void multiply(const Task& task, const Box& box, bool add) {
+    const Index sources = layer_.source_channels, targets = layer_.target_channels;
+    const Tile<T> x = source_.fetch(box, span_of(task.groups, task.sources, sources),
+                                    !exchanged_ && can_be_read_in_place(layer_.source));
+    const Tile<T> gy = target_.fetch(box, span_of(task.groups, task.targets, targets),
+                                     exchanged_ && can_be_read_in_place(layer_.target));
+    const Tile<T>&a = exchanged_ ? gy : x, &b = exchanged_ ? x : gy;
+    list_rows(task, a);
+    T* sums = sums_.data();
+    Batch batch{task.groups.count, sources * x.channel_pitch, targets, sources * taps_ * pitch_};
+    if (exchanged_) {
+      sums = totals_.part(task.piece) +
+             totals_.offset(task.groups.begin, task.sources.begin, task.targets.begin);
+      batch = {task.groups.count, targets * gy.channel_pitch, sources, sources * targets};
+    }
+    // Taps that skip their borders each have steps of their own.
+    const Index runs = borders_.are_skipped() ? taps_ : 1, rows = count_of(sum_rows_) / runs;
+    for (Index t = 0; t < runs; ++t) {
+      list_segments(box, borders_.reach(t, box), x, gy);
+      kernel_({.a = a.data,
+               .a_rows = &operand_rows_[t * rows],
+               .a_step = a.pixel_pitch * (exchanged_ ? 1 : sweep_.step_pitch[layer_.inner()]),
+               .b = b.data,
+               .b_step = b.pixel_pitch,
+               .c = sums,
+               .c_rows = &sum_rows_[t * rows],
+               .rows = rows,
+               .panels = panels_.data(),
+               .panel_count = count_of(panels_),
+               .segments = segments_.data(),
+               .segment_count = count_of(segments_),
+               .finish = {add || totals_.adds() ? sums : nullptr},
+               .batch = batch,
+               .ahead = prefetcher_.lookahead()});
+    }
+  }
+
+  void list_segments(const Box& box, const Box& part, const Tile<T>& x, const Tile<T>& gy) {
+    segments_.clear();
+    for_each_line(sweep_, box, part, [&](Index source, Index target, Index length) {
+      source *= x.pixel_pitch;
+      target *= gy.pixel_pitch;
+      segments_.push_back({exchanged_ ? target : source, exchanged_ ? source : target, length});
+    });
+  }
+
+  void list_rows(const Task& task, const Tile<T>& a) {
+    if (listed_for_ == std::pair(a.pixel_pitch, a.channel_pitch)) return;
+    listed_for_ = {a.pixel_pitch, a.channel_pitch};
+    if (exchanged_) {
+      fill_offsets(operand_rows_, {task.targets.count}, {a.channel_pitch}, 1);
+      fill_offsets(sum_rows_, {task.targets.count}, {layer_.source_channels}, 1);
+      return;
+    }
+    // The rows of a register tile should share cache lines.
+    const Index channels = task.sources.count;
+    const bool by_tap = a.channel_pitch == 1 || borders_.are_skipped();
+    operand_rows_.resize(channels * taps_);
+    sum_rows_.resize(channels * taps_);
+    for (Index t = 0; t < taps_; ++t) {
+      const Sweep::Tap& tap = sweep_.taps[t];
+      for (Index c = 0; c < channels; ++c) {
+        const Index row = by_tap ? t * channels + c : c * taps_ + t;
+        operand_rows_[row] = tap.pixel * a.pixel_pitch + c * a.channel_pitch;
+        sum_rows_[row] = (c * taps_ + tap.index) * pitch_;
+      }
+    }
+  }
+
+  const Layer& layer_;
+  const Sweep& sweep_;
+  const Borders& borders_;
+  const WeightSums<T>& totals_;
+  const ProductKernels<T>& kernels_;
+  void (*const kernel_)(const OuterProduct<T>&);
+  const bool exchanged_;
+  const Index taps_, width_, pitch_;
+  Operand<T> source_, target_;
+  const Scratch<T> sums_;
+  Prefetcher prefetcher_;
+  std::vector<Panel> panels_;
+  std::vector<Segment> segments_;
+  std::vector<Index> operand_rows_, sum_rows_;
+  std::pair<Index, Index> listed_for_;
+};
+
+}  // namespace
+
+void gemm_channels_gradient(const Layer& layer, double cycles) {
+  const Registers registers(layer.arithmetic);
+  const bool exchanged = exchanges_roles(layer, registers.lanes);
+  Blocking blocking = choose_blocking(layer, registers, exchanged);
+  const Sweep sweep(layer, blocking.box, Sweep::kept);
+  const Index parts = choose_parts(layer, sweep.boxes, (0.6 * layer.weights() + 2000) / cycles);
+  const Index width = panel_width(layer, registers, exchanged);
+  const Index rows = exchanged || layer.taps() < 4 ? 16 : layer.source.interleaved ? 8 : 1;
+  blocking = share_out(layer, blocking, {1, exchanged ? width : rows, exchanged ? rows : width},
+                       cycles, parts);
+  const Borders borders(sweep);
+  const Tasks tasks(layer, blocking, parts);
+  with_arithmetic(layer.arithmetic, [&]<class T>(T) {
+    const WeightSums<T> totals(layer, parts, exchanged && sweep.boxes == 1);
+    parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
+      Worker<T> worker(sweep, blocking, exchanged, borders, totals);
+      for (Index i = 0; queue.next(i);) worker.run(tasks, i);
+    });
+    totals.add_up();
+  });
+}
+
+}  // namespace convops::cpu

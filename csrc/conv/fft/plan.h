@@ -1,0 +1,30 @@
+// Chooses the tile and the blocking of a convolution by FFT.
+#pragma once
+
+#include "conv/tiles/grid.h"
+
+namespace convops::cpu {
+
+// A tile for more would not fit the bound on memory.
+constexpr Index kMostFftTaps = 1 << 16;
+
+struct FftPlan {
+  Point tile = {}, box = {};  // a box's window fits the tile
+  Index pairs = 0;            // of boxes
+  Index bundle = 1;           // pairs that are multiplied at once
+  // The filters whose spectra are held at once: some target channels of some groups.
+  Index groups = 1, targets = 1;
+  Index chunk = 1;   // target channels that are transformed back, or read, at once
+  Index parts = 1;   // of a weight gradient's sum
+  double slots = 0;  // the cost, in the time of one vector multiply-add
+
+  bool applies() const { return pairs > 0; }
+};
+
+FftPlan plan_fft(const Layer& layer);
+
+// The cost of a layer, of one whose filter must be taken in slices too. Infinite if there is no
+// plan.
+double fft_slots(const Layer& layer);
+
+}  // namespace convops::cpu

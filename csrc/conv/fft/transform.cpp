@@ -1,0 +1,105 @@
+#include "conv/fft/transform.h"
+
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+#include "core/isa.h"
+
+namespace convops::cpu {
+namespace {
+
+int log2_of(Index power) { return std::countr_zero(static_cast<std::uint64_t>(power)); }
+
+// The powers of e^(-2 pi i / n), each the product of two entries of short tables. That is exact to
+// a few units in double's last place, and calls sin and cos only about 2 sqrt(n) times.
+class RootsOfUnity {
+ public:
+  struct Root {
+    double re, im;
+  };
+
+  explicit RootsOfUnity(Index n) : fine_bits_(log2_of(n) / 2) {
+    const auto root = [n](Index k) {
+      const double angle = -2 * std::numbers::pi * k / n;
+      return Root{std::cos(angle), std::sin(angle)};
+    };
+    for (Index k = 0; k < Index{1} << fine_bits_; ++k) fine_.push_back(root(k));
+    for (Index k = 0; k < n; k += count_of(fine_)) coarse_.push_back(root(k));
+  }
+
+  Root operator[](Index k) const {
+    const Root a = coarse_[k >> fine_bits_], b = fine_[k & ((Index{1} << fine_bits_) - 1)];
+    return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+  }
+
+ private:
+  int fine_bits_;
+  std::vector<Root> fine_, coarse_;
+};
+
+// The passes of an axis have fewer complex factors than it has points.
+template <class T>
+Index twiddle_room(const Point& tile, int rank) {
+  Index room = 0;
+  for (int a = 0; a < rank; ++a) room += 2 * tile[a] + TileRow<T>::kGap;
+  return room;
+}
+
+}  // namespace
+
+template <class T>
+Fft<T>::Fft(const Point& tile, int rank)
+    : kernels(convops::kernels<FftKernels<T>>()),
+      points(volume(tile, rank)),
+      twiddles_(twiddle_room<T>(tile, rank)) {
+  const Point pitch = dense_strides(tile, rank);
+  T* twiddles = twiddles_.data();
+  for (int a = 0; a < rank; ++a) {
+    twiddles = twiddles_.data() + round_up(twiddles - twiddles_.data(), TileRow<T>::kGap);
+    if (tile[a] > 1) add_axis_passes(tile[a], pitch[a], twiddles);
+  }
+  passes_.back().is_last = true;
+}
+
+// Decimation in frequency. Along the innermost axis it stops at one vector, and lanes have factors
+// of their own.
+template <class T>
+void Fft<T>::add_axis_passes(Index length, Index pitch, T*& twiddles) {
+  const Index width = pitch == 1 ? kernels.lanes : 1;
+  const RootsOfUnity roots(length);
+  for (Index span = length; span > width;) {
+    const int bits = log2_of(span / width), radix = 1 << even_part(bits, 3);
+    const Index step = length / span;
+    span /= radix;
+    passes_.push_back({radix, span * pitch, span > 1 ? twiddles : nullptr, log2_of(pitch), false});
+    for (Index first = 0; span > 1 && first < span; first += width) {
+      for (Index k = 1; k < radix; ++k, twiddles += 2 * width) {
+        for (Index lane = 0; lane < width; ++lane) {
+          const auto [re, im] = roots[(first + lane) * k * step];
+          twiddles[lane] = static_cast<T>(re);
+          twiddles[width + lane] = static_cast<T>(im);
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+void Fft<T>::forward(const TileRow<T>& row, T* data, Index first, Index count) const {
+  for (T* tile = data + first * row.pitch; count > 0; --count, tile += row.pitch) {
+    kernels.forward(passes_.data(), tile, tile + row.imaginary);
+  }
+}
+
+template <class T>
+void Fft<T>::inverse(const TileRow<T>& row, T* data, Index first, Index count) const {
+  for (T* tile = data + first * row.pitch; count > 0; --count, tile += row.pitch) {
+    kernels.inverse(passes_.data(), tile, tile + row.imaginary);
+  }
+}
+
+template class Fft<float>;
+template class Fft<double>;
+
+}  // namespace convops::cpu

@@ -1,0 +1,98 @@
+#include "conv/tiles/prefetcher.h"
+
+#include <algorithm>
+#include <cstdint>
+
+namespace convops::cpu {
+namespace {
+
+constexpr Index kMostBytes = 2 << 20;
+// Smaller operands are probably in a cache, and listing their lines would cost more than it saves.
+constexpr double kFewestBytes = 8 << 20;
+
+double bytes_of(const Layer& layer, const Tensor& tensor, Index channels, Index Axis::* length) {
+  return 1.0 * layer.groups * channels * layer.product(length) * item_size(tensor.dtype);
+}
+
+}  // namespace
+
+Prefetcher::Prefetcher(const Sweep& sweep)
+    : sweep_(sweep),
+      layer_(sweep.layer),
+      is_active_(bytes_of(layer_, layer_.source, layer_.source_channels, &Axis::source) +
+                     bytes_of(layer_, layer_.target, layer_.target_channels, &Axis::target) >
+                 kFewestBytes) {}
+
+void Prefetcher::aim(const Task& task, Index index) {
+  const Box box = sweep_.box(index);
+  spans_.clear();
+  lines_ = 0;
+  add_window(box, span_of(task.groups, task.sources, layer_.source_channels));
+
+  add_box(layer_.target, sweep_.target_box(box),
+          span_of(task.groups, task.targets, layer_.target_channels));
+  ahead_ = {spans_.data(), spans_.data() + spans_.size()};
+}
+
+void Prefetcher::aim_past(const Tasks& tasks, Index index) {
+  if (!is_active_ || index + 1 == tasks.count()) return;
+  const Task task = tasks[index + 1];
+  aim(task, layer_.pass == Pass::backward_weight ? tasks.boxes(task, sweep_).begin : task.piece);
+}
+
+void Prefetcher::aim_past(const Tasks& tasks, Index index, Index box) {
+  if (!is_active_) return;
+  const Task task = tasks[index];
+  box + 1 < tasks.boxes(task, sweep_).end() ? aim(task, box + 1) : aim_past(tasks, index);
+}
+
+void Prefetcher::add_window(const Box& box, Range channels) {
+  Box hull;
+  for (int a = 0; a < layer_.rank; ++a) {
+    Index first = INT64_MAX, last = INT64_MIN;
+    for (const Stretch& stretch : sweep_.stretches[a]) {
+      const Index start = stretch.start + sweep_.shift(box, a);
+      first = lesser(first, start);
+      last = greater(last, start + (stretch.count - 1) * stretch.step);
+    }
+    hull.begin[a] = greater(first, 0);
+    hull.size[a] = lesser(last + 1, layer_.axes[a].source) - hull.begin[a];
+    // A window that is mostly gaps is left to the hardware.
+    if (hull.size[a] <= 0 || hull.size[a] > 3 * sweep_.extent[a] / 2) return;
+  }
+  add_box(layer_.source, hull, channels);
+}
+
+void Prefetcher::add_box(const Tensor& tensor, const Box& box, Range channels) {
+  // The channels join the axes, where they lie in memory. Those that follow on make one piece.
+  Array region{tensor.at(dot(box.begin, tensor.strides, layer_.rank) +
+                         channels.begin * tensor.channel_stride),
+               tensor.dtype, layer_.rank + 1};
+  const int channel_axis = tensor.channel_stride == 1 ? layer_.rank : 0;
+  region.shape[channel_axis] = channels.count;
+  region.strides[channel_axis] = tensor.channel_stride;
+  for (int a = 0; a < layer_.rank; ++a) {
+    region.shape[a + (channel_axis == 0)] = box.size[a];
+    region.strides[a + (channel_axis == 0)] = tensor.strides[a];
+  }
+  Index piece = 1;
+  int outer = region.rank;
+  while (outer > 0 && (region.strides[outer - 1] == piece || region.shape[outer - 1] == 1)) {
+    piece *= region.shape[--outer];
+  }
+  const Index item = item_size(tensor.dtype);
+  if (piece * item < 32 || region.size() * item > kMostBytes) return;
+  starts_.assign(1, 0);
+  for (int a = 0; a < outer; ++a) {
+    add_axis(starts_, region.shape[a],
+             [&](Index start, Index i) { return start + i * region.strides[a]; });
+  }
+  for (const Index start : starts_) {
+    const char* first = static_cast<const char*>(region.data) + start * item;
+    const Index skew = reinterpret_cast<std::uintptr_t>(first) % kCacheLine;
+    spans_.push_back({first - skew, ceil_div(skew + piece * item, kCacheLine)});
+    lines_ += spans_.back().lines;
+  }
+}
+
+}  // namespace convops::cpu

@@ -1,0 +1,320 @@
+#include "conv/tiles/reader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/isa.h"
+#include "core/padding.h"
+#include "core/scratch.h"
+#include "kernels/product.h"
+#include "kernels/quantize.h"
+
+namespace convops::cpu {
+
+template <class T>
+Reader<T>::Reader(const Layer& layer, const Tensor& tensor)
+    : layer_(layer),
+      tensor_(tensor),
+      move_(kernels<MoveKernels<T>>()),
+      lanes_(kernels<ProductKernels<T>>().lanes) {
+  runs_.reserve(8);
+}
+
+template <class T>
+void Reader<T>::aim_at_window(const Sweep& sweep, const Box& box) {
+  lines_.reserve(sweep.window / sweep.extent[layer_.inner()]);
+  lines_.assign(1, 0);
+  for (int a = 0; a < layer_.rank; ++a) {
+    runs_.clear();
+    for (Stretch stretch : sweep.stretches[a]) {
+      stretch.start += sweep.shift(box, a);
+      add_runs(layer_.axes[a], layer_.axes[a].source, stretch, tensor_.strides[a]);
+    }
+    finish_axis(a);
+  }
+}
+
+template <class T>
+void Reader<T>::aim_at_target(const Box& box) {
+  lines_.assign(1, 0);
+  for (int a = 0; a < layer_.rank; ++a) {
+    runs_.clear();
+    add_runs({}, layer_.axes[a].target, {box.begin[a], 1, box.size[a]}, tensor_.strides[a]);
+    finish_axis(a);
+  }
+}
+
+template <class T>
+void Reader<T>::add_runs(const Axis& axis, Index length, const Stretch& stretch, Index stride) {
+  const auto [start, step, count] = stretch;
+  const auto add_zeros = [&](Index zeros) {
+    if (runs_.empty() || runs_.back().offset != kZeros) runs_.push_back({kZeros, 0, 0});
+    runs_.back().count += zeros;
+  };
+  const auto add_padding = [&](Index begin, Index end) {
+    if (begin < end && layer_.padding_mode == PaddingMode::zeros) return add_zeros(end - begin);
+    for (Index i = begin; i < end; ++i) {
+      const Index source =
+          padded_source(start + i * step, length, layer_.padding_mode, axis.before, axis.after);
+      if (source == kZeroPadding) {
+        add_zeros(1);
+        continue;
+      }
+      const Index offset = source * stride;
+      if (i > begin && runs_.back().offset != kZeros) {
+        Run& run = runs_.back();
+        if (run.count == 1) run.step = offset - run.offset;
+        if (offset == run.offset + run.count * run.step) {
+          ++run.count;
+          continue;
+        }
+      }
+      runs_.push_back({offset, 1, 1});
+    }
+  };
+  const Index first = lesser(count, greater(0, ceil_div(-start, step)));
+  const Index last = lesser(count, greater(first, ceil_div(length - start, step)));
+  add_padding(0, first);
+  if (const Index inside = last - first; inside > 0) {
+    runs_.push_back({(start + first * step) * stride, inside > 1 ? step * stride : 1, inside});
+  }
+  add_padding(last, count);
+}
+
+// An outer axis multiplies the lines. The innermost keeps its runs.
+template <class T>
+void Reader<T>::finish_axis(int a) {
+  line_length_ = 0;
+  for (const Run& run : runs_) line_length_ += run.count;
+  if (a != layer_.inner()) {
+    positions_.resize(line_length_);
+    Index* position = positions_.data();
+    for (const Run& run : runs_) {
+      for (Index i = 0; i < run.count; ++i) *position++ = run.offset + i * run.step;
+    }
+    add_axis(lines_, line_length_, [&](Index line, Index i) {
+      return line == kZeros || positions_[i] == kZeros ? kZeros : line + positions_[i];
+    });
+    return;
+  }
+  pixels_.clear();
+  pixel_count_ = count_of(lines_) * line_length_;
+  Run& run = runs_[0];
+  flat_ = runs_.size() == 1 && run.offset != kZeros && lines_[0] != kZeros;
+  if (flat_ && run.count == 1 && lines_.size() > 1 && lines_[1] != kZeros) {
+    run.step = lines_[1] - lines_[0];
+  }
+  for (Index i = 1; flat_ && i < count_of(lines_); ++i) {
+    flat_ = lines_[i] == lines_[0] + i * run.count * run.step;
+  }
+  if (flat_) {
+    line_length_ = run.count = pixel_count_;
+    lines_.resize(1);
+  }
+}
+
+template <class T>
+const std::vector<Index>& Reader<T>::pixel_offsets() {
+  if (!pixels_.empty()) return pixels_;
+  pixels_.resize(pixel_count_);
+  Index* pixels = pixels_.data();
+  for_each_run([&](Index offset, const Run& run, Index pixel) {
+    const Index step = offset == kZeros ? 0 : run.step;
+    for (Index i = 0, count = run.count; i < count; ++i) pixels[pixel + i] = offset + i * step;
+  });
+  return pixels_;
+}
+
+template <class T>
+const T* Reader<T>::flat_start(Index channel) const {
+  const Index offset = lines_[0] + runs_[0].offset + channel * tensor_.channel_stride;
+  return static_cast<const T*>(tensor_.data) + offset;
+}
+
+template <class T>
+void Reader<T>::gather_planes(Range channels, T* tile, Index pitch) {
+  move_.gather({tensor_.at(channels.begin * tensor_.channel_stride), tensor_.dtype, lines_.data(),
+                count_of(lines_), runs_.data(), count_of(runs_), tile, line_length_, channels.count,
+                tensor_.channel_stride, pitch});
+}
+
+template <class T>
+void Reader<T>::gather_pixels(Range channels, T* tile, Index pitch, Index padded_count) {
+  const Run runs[] = {{0, tensor_.channel_stride, channels.count},
+                      {kZeros, 0, padded_count - channels.count}};
+  move_.gather({tensor_.at(channels.begin * tensor_.channel_stride), tensor_.dtype,
+                pixel_offsets().data(), pixel_count_, runs, runs[1].count > 0 ? 2 : 1, tile,
+                pitch});
+}
+
+template <class T>
+void Reader<T>::quantize(T* tile, Index lines, Index length, Index pitch) const {
+  for (Index i = 0; layer_.log_quantize && i < lines; ++i, tile += pitch) {
+    kernels<QuantizeKernels<T>>().log_quantize(tile, length, tile, kNoMinExponent, 0);
+  }
+}
+
+template <class T>
+template <class Body>
+void Reader<T>::for_each_run(const Body& body) const {
+  Index pixel = 0;
+  for (const Index line : lines_) {
+    for (const Run& run : runs_) {
+      body(line == kZeros || run.offset == kZeros ? kZeros : line + run.offset, run, pixel);
+      pixel += run.count;
+    }
+  }
+}
+
+template <class T>
+bool Reader<T>::transpose_to_planes(Range channels, T* tile, Index pitch) const {
+  const auto is_long = [&](const Run& run) { return run.offset != kZeros && run.count >= lanes_; };
+  if (!tensor_.holds<T>() || tensor_.channel_stride != 1 ||
+      !(flat_ || std::ranges::any_of(runs_, is_long)))
+    return false;
+  const T* first = static_cast<const T*>(tensor_.data) + channels.begin;
+  for_each_run([&](Index offset, const Run& run, Index pixel) {
+    if (offset != kZeros) {
+      return transpose<T>(
+          {first + offset, run.step, run.count, channels.count, tile + pixel, pitch});
+    }
+    const Run zeros{kZeros, 0, run.count};
+    move_.gather(
+        {first, tensor_.dtype, &offset, 1, &zeros, 1, tile + pixel, 0, channels.count, 0, pitch});
+  });
+  return true;
+}
+
+// A line must read a stretch of the operand exactly once, but in any order.
+template <class T>
+bool Reader<T>::transpose_to_pixels(Range channels, T* tile, Index pitch) {
+  Index first = INT64_MAX, last = INT64_MIN, count = 0;
+  for (const Run& run : runs_) {
+    if (run.offset == kZeros) continue;
+    const Index end = run.offset + (run.count - 1) * run.step;
+    first = std::min({first, run.offset, end});
+    last = std::max({last, run.offset, end});
+    count += run.count;
+  }
+  if (!tensor_.holds<T>() || count < 4 || last - first + 1 != count) return false;
+  positions_.assign(count, kZeros);
+  for (Index pixel = 0; const Run& run : runs_) {
+    for (Index i = 0; run.offset != kZeros && i < run.count; ++i) {
+      if (std::exchange(positions_[run.offset + i * run.step - first], (pixel + i) * pitch) !=
+          kZeros)
+        return false;
+    }
+    pixel += run.count;
+  }
+  for_each_run([&](Index offset, const Run& run, Index pixel) {
+    if (offset == kZeros) std::fill_n(tile + pixel * pitch, run.count * pitch, T{0});
+  });
+  const T* source =
+      static_cast<const T*>(tensor_.data) + channels.begin * tensor_.channel_stride + first;
+  for (const Index line : lines_) {
+    if (line != kZeros)
+      transpose<T>({source + line, tensor_.channel_stride, channels.count, count, tile, 0,
+                    positions_.data()});
+    tile += line_length_ * pitch;
+  }
+  return true;
+}
+
+// Otherwise the other memory order passes through a small buffer, a cache line's worth of channels
+// at a time.
+template <class T>
+constexpr Index kLineChannels = kCacheLine / sizeof(T);
+
+template <class T>
+Tile<T> Reader<T>::read_planes(Range channels, T* tile, Index pitch) {
+  if (!tensor_.interleaved) {
+    gather_planes(channels, tile, pitch);
+  } else if (!transpose_to_planes(channels, tile, pitch)) {
+    const Index block = lesser(channels.count, 2 * kLineChannels<T>);
+    const Scratch<T> buffer(pixel_count_ * block);
+    for (Index c = 0; c < channels.count; c += block) {
+      const Index count = lesser(block, channels.count - c);
+      gather_pixels({channels.begin + c, count}, buffer.data(), block, count);
+      transpose<T>({buffer.data(), block, pixel_count_, count, tile + c * pitch, pitch});
+    }
+  }
+  quantize(tile, channels.count, pixel_count_, pitch);
+  return {tile, 1, pitch};
+}
+
+template <class T>
+Tile<T> Reader<T>::read_pixels(Range channels, T* tile, Index pitch) {
+  const Index padded_count = round_up(channels.count, lanes_);
+  const auto is_dense = [&](const Run& run) { return run.offset == kZeros || run.step == pitch; };
+  if (pitch == channels.count && tensor_.channel_stride == 1 &&
+      std::ranges::all_of(runs_, is_dense))
+    return read_rows(channels, tile);
+  if (tensor_.interleaved) {
+    gather_pixels(channels, tile, pitch, padded_count);
+  } else {
+    Index whole = channels.count / lanes_ * lanes_;
+    if (whole > 0 && !transpose_to_pixels({channels.begin, whole}, tile, pitch)) whole = 0;
+    const Index block = kLineChannels<T>, plane = spread_pitch<T>(pixel_count_, 1);
+    const Scratch<T> buffer(whole < channels.count ? block * plane : 0);
+    for_each_part({whole, channels.count - whole}, block, [&](Range part) {
+      const Index rows = round_up(part.count, lanes_);
+      gather_planes({channels.begin + part.begin, part.count}, buffer.data(), plane);
+      std::fill(&buffer[part.count * plane], &buffer[rows * plane], T{0});
+      transpose<T>({buffer.data(), plane, rows, pixel_count_, tile + part.begin, pitch});
+    });
+  }
+  quantize(tile, pixel_count_, channels.count, pitch);
+  return {tile, pitch, 1};
+}
+
+template <class T>
+Tile<T> Reader<T>::read_rows(Range channels, T* tile) {
+  const Index pitch = channels.count;
+  row_runs_.clear();
+  for (const Run& run : runs_) {
+    const bool is_one_piece = run.offset == kZeros || run.step == pitch;
+    for (Index i = 0; i < (is_one_piece ? 1 : run.count); ++i) {
+      row_runs_.push_back({run.offset + i * run.step, 1, is_one_piece ? run.count * pitch : pitch});
+    }
+  }
+  move_.gather({tensor_.at(channels.begin * tensor_.channel_stride), tensor_.dtype, lines_.data(),
+                count_of(lines_), row_runs_.data(), count_of(row_runs_), tile,
+                line_length_ * pitch});
+  quantize(tile, 1, pixel_count_ * pitch, 0);
+  return {tile, pitch, 1};
+}
+
+template <class T>
+Tile<T> Reader<T>::read_panels(Range channels, T* tile, Index width, Index stride) {
+  const bool in_rows = tensor_.channel_stride == 1 && !layer_.log_quantize;
+  const Index whole = in_rows ? channels.count / width * width : 0;
+  if (whole > 0)
+    gather_panels(tensor_.at(channels.begin), tensor_.dtype, pixel_offsets().data(), pixel_count_,
+                  whole, tile, width, stride);
+  for_each_part({whole, channels.count - whole}, width, [&](Range part) {
+    read_pixels({channels.begin + part.begin, part.count}, tile + part.begin / width * stride,
+                width);
+  });
+  return {tile, width, 1};
+}
+
+template <class T>
+Tile<T> Reader<T>::view_planes(Range channels, T* tile, Index pitch) {
+  if (!is_flat() || runs_[0].step != 1 || layer_.log_quantize) {
+    return read_planes(channels, tile, pitch);
+  }
+  return {flat_start(channels.begin), 1, tensor_.channel_stride};
+}
+
+template <class T>
+Tile<T> Reader<T>::view_pixels(Range channels, T* tile, Index pitch) {
+  if (!is_flat() || tensor_.channel_stride != 1 || layer_.log_quantize) {
+    return read_pixels(channels, tile, pitch);
+  }
+  return {flat_start(channels.begin), runs_[0].step, 1};
+}
+
+template class Reader<float>;
+template class Reader<double>;
+
+}  // namespace convops::cpu

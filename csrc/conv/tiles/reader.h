@@ -1,0 +1,89 @@
+// Fills tiles from an operand. This is where padding, strides, memory order and storage type end:
+// past it, all is dense and of the arithmetic type.
+#pragma once
+
+#include <vector>
+
+#include "conv/tiles/sweep.h"
+#include "kernels/move.h"
+
+namespace convops::cpu {
+
+// Room for reading a widest vector, or several, past the end of a tile.
+constexpr Index kSlack = 128;
+
+template <class T>
+struct Tile {
+  const T* data;
+  Index pixel_pitch, channel_pitch;
+};
+
+// Cuts `lines` of `length` adjacent elements, a multiple of `width`, into panels that are `stride`
+// apart.
+template <class T>
+void gather_panels(const void* source, DType dtype, const Index* lines, Index line_count,
+                   Index length, T* target, Index width, Index stride) {
+  // A few lines at a time, so that each is read from end to end before long.
+  const Run run{0, 1, width};
+  for_each_part({0, line_count}, 8, [&](Range part) {
+    kernels<MoveKernels<T>>().gather({source, dtype, lines + part.begin, part.count, &run, 1,
+                                      target + part.begin * width, width, length / width, width,
+                                      stride});
+  });
+}
+
+template <class T>
+class Reader {
+ public:
+  Reader(const Layer& layer, const Tensor& tensor);
+
+  // Chooses the pixels to read: the source's window for a box, or a box of the target, which reads
+  // as zero where it overhangs.
+  void aim_at_window(const Sweep& sweep, const Box& box);
+  void aim_at_target(const Box& box);
+
+  // Each channel becomes a plane, or each pixel a line that is filled with zeros to whole vectors.
+  Tile<T> read_planes(Range channels, T* tile, Index pitch);
+  Tile<T> read_pixels(Range channels, T* tile, Index pitch);
+
+  // Pixels that follow each other closely. For few channels that lie so, it is a copy of whole
+  // rows.
+  Tile<T> read_rows(Range channels, T* tile);
+  // Each `width` channels become a tile of pixels of their own, `stride` after the last.
+  Tile<T> read_panels(Range channels, T* tile, Index width, Index stride);
+
+  // The same as the first two, but without a copy where the operand itself can serve. Nothing past
+  // the last pixel or channel may then be read.
+  Tile<T> view_planes(Range channels, T* tile, Index pitch);
+  Tile<T> view_pixels(Range channels, T* tile, Index pitch);
+
+  // Where each pixel's first channel lies in the operand, or kZeros.
+  const std::vector<Index>& pixel_offsets();
+
+ private:
+  void add_runs(const Axis& axis, Index length, const Stretch& stretch, Index stride);
+  void finish_axis(int a);
+  void gather_planes(Range channels, T* tile, Index pitch);
+  void gather_pixels(Range channels, T* tile, Index pitch, Index padded_count);
+  // Calls `body(offset or kZeros, run, pixel)` for each run of each line.
+  template <class Body>
+  void for_each_run(const Body& body) const;
+  // These transpose straight from the operand, and return false where that cannot be done or would
+  // not pay.
+  bool transpose_to_planes(Range channels, T* tile, Index pitch) const;
+  bool transpose_to_pixels(Range channels, T* tile, Index pitch);
+  void quantize(T* tile, Index lines, Index length, Index pitch) const;
+  bool is_flat() const { return flat_ && tensor_.holds<T>(); }
+  const T* flat_start(Index channel) const;
+
+  const Layer& layer_;
+  const Tensor& tensor_;
+  const MoveKernels<T>& move_;
+  const Index lanes_;
+  std::vector<Index> lines_, pixels_, positions_;
+  std::vector<Run> runs_, row_runs_;
+  Index line_length_ = 0, pixel_count_ = 0;
+  bool flat_ = false;  // one run, and no padding
+};
+
+}  // namespace convops::cpu

@@ -1,0 +1,133 @@
+// How a layer is cut into boxes, and which part of the source each box reads.
+//
+// A box is a range of steps along every axis. Going forward, a step is one target position. When
+// transposed it is `stride` positions, one for each phase, and each phase has its own taps: so no
+// product is spent on the zeros between source positions.
+//
+// A box's window holds the source positions that it reads, padding included, and is arranged so
+// that every tap reads a dense grid: along each axis, step i of a tap is at the tap's offset + i.
+// Strides and dilations are thus dealt with once, as the window is filled.
+#pragma once
+
+#include <vector>
+
+#include "conv/tiles/grid.h"
+
+namespace convops::cpu {
+
+// Sizes alone: cheap enough for the cost model.
+
+inline Index phase_count(const Layer& layer, int a) {
+  return layer.transposed() ? lesser(layer.axes[a].stride, layer.axes[a].target) : 1;
+}
+Index phase_count(const Layer& layer);
+Point step_counts(const Layer& layer);
+inline Index step_count(const Layer& layer) { return volume(step_counts(layer), layer.rank); }
+
+// At most this many positions are in the window of a box of `size` steps.
+Index window_extent(const Layer& layer, int a, Index size);
+double window_volume(const Layer& layer, const Point& size);
+
+struct BoxLimits {
+  double steps;   // in a box
+  double window;  // positions in its window
+  Index width;    // how many times longer than the others the innermost side should be
+  Point granule = {1, 1, 1, 1, 1, 1, 1};  // of which each side is a multiple
+};
+
+// The largest box within the limits, or else the smallest there is.
+Point choose_box(const Layer& layer, const BoxLimits& limits);
+Index box_count(const Layer& layer, const Point& size);
+
+// Taps that are `index` apart in the filter read positions that are `offset` apart in the window.
+struct TapSpacing {
+  Index index, offset;
+};
+TapSpacing tap_spacing(const Layer& layer, int a);
+
+// `count` source positions, `step` apart, from `start` on.
+struct Stretch {
+  Index start, step, count;
+};
+
+class Sweep {
+ public:
+  struct AxisTap {
+    Index index;   // in the filter
+    Index phase;   // that it adds to
+    Index offset;  // in the window
+    Index family;  // taps of one phase and family are evenly spaced in the source
+    Index start;   // the source position that it reads at step 0
+  };
+  struct Tap {
+    Index index;   // in a C-order filter
+    Index weight;  // offset in the layer's filter
+    Index pixel;   // offset in the window
+  };
+  struct Phase {
+    Point position;
+    Index first_tap, taps;
+  };
+
+  struct TapRun {
+    AxisTap first;
+    Index count;
+  };
+
+  // Kernels that broadcast their source can step over positions. For them a stride that leaves no
+  // gaps is kept, and the window is a plain copy.
+  enum Strides { removed, kept };
+  Sweep(const Layer& layer, const Point& size, Strides strides = removed);
+
+  // The taps of axis `a`, by phase, in runs of at most `longest` that have the axis's spacing.
+  std::vector<TapRun> tap_runs(int a, Index longest) const;
+
+  Box box(Index index) const;
+  // How far along the source a box's window lies from the first.
+  Index shift(const Box& box, int a) const {
+    return box.begin[a] * (layer.transposed() ? 1 : layer.axes[a].stride);
+  }
+  // The target positions that a box covers.
+  Box target_box(const Box& box) const;
+  // The steps of a box in which a phase has a target position.
+  Point phase_size(const Box& box, const Phase& phase) const;
+
+  const Layer& layer;
+  const int rank;
+  const Point size, steps;
+  Point phase_counts = {}, extent = {}, pitch = {};  // of the window, which is in C order
+  Point step_pitch = {};  // in the window: the pitch, unless a stride is kept
+  Index boxes = 1, window = 1;
+  std::vector<Stretch> stretches[kMaxAxes];  // of the window of the first box
+  std::vector<AxisTap> axis_taps[kMaxAxes];  // by phase, family and offset
+  std::vector<Phase> phases;
+  std::vector<Tap> taps;  // by phase
+
+ private:
+  void lay_out_axis(int a, bool keeps_stride);
+  void list_taps();
+
+  Point box_counts_ = {};
+};
+
+// Calls `body(in_window, in_box, length)` for the longest lines of steps, in `part` of a box, that
+// are evenly spaced both in its window and in a full box.
+template <class Body>
+void for_each_line(const Sweep& sweep, const Box& box, const Box& part, const Body& body) {
+  if (volume(part.size, sweep.rank) == 0) return;
+  int outer = sweep.rank - 1;
+  Index length = part.size[outer];
+  while (outer > 0 && part.size[outer] * sweep.step_pitch[outer] == sweep.step_pitch[outer - 1] &&
+         part.size[outer] == sweep.size[outer])
+    length *= part.size[--outer];
+  const Point pitch = dense_strides(sweep.size, sweep.rank);
+  Point start = {};
+  for (int a = 0; a < sweep.rank; ++a) start[a] = part.begin[a] - box.begin[a];
+  const Index in_window = dot(start, sweep.step_pitch, sweep.rank),
+              in_box = dot(start, pitch, sweep.rank);
+  for_each_position(part.size, outer, [&](const Point& line) {
+    body(in_window + dot(line, sweep.step_pitch, outer), in_box + dot(line, pitch, outer), length);
+  });
+}
+
+}  // namespace convops::cpu

@@ -1,0 +1,95 @@
+#include "conv/weights/packer.h"
+
+#include <algorithm>
+
+#include "conv/tiles/blocking.h"
+#include "conv/tiles/reader.h"
+#include "core/isa.h"
+#include "kernels/quantize.h"
+
+namespace convops::cpu {
+
+template <class T>
+PanelPacker<T>::PanelPacker(const Layer& layer, const std::vector<Index>& order)
+    : layer_(layer),
+      move_(kernels<MoveKernels<T>>()),
+      lanes_(Registers(layer.arithmetic).lanes),
+      places_(layer.taps(), -1) {
+  Index next = 0;
+  for (const Index tap : order) places_[tap] = next++;
+  for (Index& place : places_) place = place < 0 ? next++ : place;
+  fill_offsets(offsets_, layer.lengths(&Axis::taps), layer.filter.strides, layer.rank);
+  for (Index t = 0; t < count_of(offsets_); ++t) taps_are_dense_ &= offsets_[t] == t;
+}
+
+template <class T>
+const T* PanelPacker<T>::first_weight(Index group, Range sources, Range targets) const {
+  const Filter& filter = layer_.filter;
+  return static_cast<const T*>(filter.data) + group * filter.group_stride +
+         sources.begin * filter.source_stride + targets.begin * filter.target_stride;
+}
+
+template <class T>
+const Index* PanelPacker<T>::source_rows(Index depth) {
+  if (count_of(sources_) < depth) sources_ = multiples(depth, layer_.filter.source_stride);
+  return sources_.data();
+}
+
+template <class T>
+void PanelPacker<T>::pack(Index group, Range sources, Range targets, T* panel, Index pitch,
+                          Index stride) {
+  const bool in_rows =
+      places_.size() == 1 && layer_.filter.target_stride == 1 && !layer_.log_quantize;
+  const Index whole = in_rows ? targets.count / pitch * pitch : 0;
+  if (whole > 0)
+    gather_panels(first_weight(group, sources, targets), layer_.filter.dtype,
+                  source_rows(sources.count), sources.count, whole, panel, pitch, stride);
+  for_each_part({whole, targets.count - whole}, pitch, [&](Range part) {
+    pack_panel(group, sources, {targets.begin + part.begin, part.count},
+               panel + part.begin / pitch * stride, pitch);
+  });
+}
+
+template <class T>
+void PanelPacker<T>::pack_panel(Index group, Range sources, Range targets, T* panel, Index pitch) {
+  const Filter& filter = layer_.filter;
+  const Index taps = count_of(places_), depth = sources.count, width = targets.count;
+  const T* weights = first_weight(group, sources, targets);
+  if (width < pitch && (width % lanes_ != 0 || layer_.log_quantize))
+    std::fill_n(panel, taps * depth * pitch, T{0});
+
+  const bool copies_rows = filter.target_stride == 1 || width == 1;
+  if (const Range key{pitch, depth}; key != rows_are_for_) {
+    rows_are_for_ = key;
+    fill_offsets(rows_, {depth}, {pitch}, 1);
+    add_axis(rows_, taps, [&](Index row, Index t) { return row + places_[t] * depth * pitch; });
+  }
+  if (!copies_rows && taps_are_dense_ && (filter.source_stride == taps || depth == 1)) {
+    transpose<T>({weights, filter.target_stride, width, depth * taps, panel, 0, rows_.data()});
+  } else if (!copies_rows && taps_are_dense_ && taps > 1) {
+    transpose<T>({weights, filter.target_stride, width, taps, panel, 0, rows_.data(), depth,
+                  filter.source_stride, pitch});
+  } else {
+    for (Index t = 0; t < taps; ++t) {
+      const T* tap = weights + offsets_[t];
+      if (!copies_rows && filter.source_stride == 1) {
+        transpose<T>({tap, filter.target_stride, width, depth, panel + rows_[t], pitch});
+        continue;
+      }
+
+      const Run run{0, filter.target_stride, width};
+
+      move_.gather(
+          {tap, filter.dtype, source_rows(depth), depth, &run, 1, panel + rows_[t], pitch});
+    }
+  }
+  if (layer_.log_quantize) {
+    kernels<QuantizeKernels<T>>().log_quantize(panel, taps * depth * pitch, panel, kNoMinExponent,
+                                               0);
+  }
+}
+
+template class PanelPacker<float>;
+template class PanelPacker<double>;
+
+}  // namespace convops::cpu
