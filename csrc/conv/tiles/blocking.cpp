@@ -35,7 +35,8 @@ Blocking balance(Blocking blocking, double cycles, const Measurer& measure, cons
   const Index threads = threads_for(cycles);
   Blocking best = blocking;
   // Each cut repeats a little work, and must gain more than that.
-  for (double least = 1e9, penalty = 1; threads > 1 && penalty < least * threads; penalty *= 1.02) {
+  double least = 1e9, penalty = 1;
+  while (threads > 1 && penalty < least * threads) {
     const auto [tasks, largest, overhead] = measure(blocking);
     // Many tasks even out, since the idle threads take over what is left.
     double time = ceil_div(tasks, threads) * largest;
@@ -43,6 +44,7 @@ Blocking balance(Blocking blocking, double cycles, const Measurer& measure, cons
     if (const double cost = time * penalty * (1 + overhead); cost < least)
       least = cost, best = blocking;
     if (time * threads < 1.08 || !cut(blocking)) break;
+    penalty *= 1.02;
   }
   return best;
 }
