@@ -49,7 +49,7 @@ void run_data_pass(const ConvProblem& problem, Pass pass, Array x, const Array& 
     return apply_epilogue(arithmetic, result, out, epilogue);
   }
 
-  Layer layer = make_layer(problem, pass, x, w, y);
+  Layer layer = make_layer(problem, pass, x, w, y).without_idle_taps();
   layer.residual = epilogue.residual.data;
   layer.activation = epilogue.activation;
   layer.accumulate = epilogue.accumulate;
@@ -124,6 +124,7 @@ std::vector<Candidate> conv_candidates(const ConvProblem& problem, Pass pass, co
   if (x.size() == 0 || w.size() == 0 || y.size() == 0) return {};
   PreparedWeights empty;
   Layer layer = make_layer(problem, pass, x, w, y);
+  if (pass != Pass::backward_weight) layer = layer.without_idle_taps();
   layer.prepared = prepared ? &empty : nullptr;
   return list_algorithms(layer);
 }

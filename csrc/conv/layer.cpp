@@ -120,6 +120,23 @@ Layer Layer::slice_phases(int a, Index first, Index period) const {
   return part;
 }
 
+Layer Layer::without_idle_taps() const {
+  Layer part = *this;
+  for (int a = 0; padding_mode == PaddingMode::zeros && a < rank; ++a) {
+    const Axis& axis = axes[a];
+    if (axis.taps == 1) continue;
+    const Index x = transposed() ? axis.target : axis.source,
+                y = transposed() ? axis.source : axis.target;
+    const Index first = greater(0, ceil_div(-axis.origin - (y - 1) * axis.stride, axis.dilation));
+    const Index end = lesser(axis.taps, ceil_div(x - axis.origin, axis.dilation));
+    if (first >= end || end - first == axis.taps) continue;
+    part = part.slice_taps(a, first, end - first);
+    if (end - first == 1) part.axes[a].dilation = 1;
+  }
+  part.prepared = prepared;
+  return part;
+}
+
 Layer Layer::sums_into(const Tensor& sums) const {
   Layer part = *this;
   part.target = sums;

@@ -86,6 +86,8 @@ struct Layer {
   Layer slice_phases(int a, Index first, Index period) const;
   // The same layer, for `count` target channels of one group.
   Layer slice_channels(Index group, Index begin, Index count) const;
+  // The same layer, without the outer taps that meet only zero padding. Not for a weight gradient.
+  Layer without_idle_taps() const;
   // The same layer, with plain sums going into another target.
   Layer sums_into(const Tensor& sums) const;
 };

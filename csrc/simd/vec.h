@@ -41,7 +41,7 @@ CONVOPS_INLINE Vec<T> load(const T* p) {
 template <class T>
 CONVOPS_INLINE Vec<T> load_once(const T* p) {
   Vec<T> v = load(p);
-#if defined(__x86_64__) && !defined(CONVOPS_EMULATE_AVX512)
+#if defined(__x86_64__) && !defined(CONVOPS_SIMDE)
   asm("" : "+v"(v));
 #endif
   return v;

@@ -106,8 +106,14 @@ Geometry long_filter(Random& random) {
                 random.pick<Index>({1, 1, 1, 1, 2, 19})};
       if (axis.outputs() == 0) axis.extra = 1;
       products *= 1.0 * std::max(axis.outputs(), axis.size) * axis.taps;
-      taps *= axis.taps;
-      longest = std::max(longest, axis.taps);
+      // The outer taps do not count where they meet only padding.
+      Index busy = 0;
+      for (Index t = 0; t < axis.taps; ++t) {
+        const Index first = t * axis.dilation - axis.before;
+        busy += first < axis.size && first + (axis.outputs() - 1) * axis.stride >= 0;
+      }
+      taps *= busy;
+      longest = std::max(longest, busy);
       g.axes.push_back(axis);
     }
     if (taps >= 28 && longest >= 5 && products < 2e6) return g;
