@@ -36,10 +36,10 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 pybind11_add_module(_cuda bindings/cuda_module.cpp nvidia/runtime.cu ${cuda_sources})
 target_include_directories(_cuda PRIVATE . nvidia)
 target_link_libraries(_cuda PRIVATE convops_options)
-# With CONVOPS_WERROR, a kernel that spills registers fails the build. Diagnostic 128 is for loops
+# With the tests, a kernel that spills registers fails the build. Diagnostic 128 is for loops
 # that some instance of a template never reaches.
 target_compile_options(_cuda PRIVATE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O2>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-diag-suppress=128;-Xfatbin=-compress-all>"
-  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${CONVOPS_WERROR}>>:-Xptxas=--warn-on-spills;-Werror=all-warnings>")
+  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${CONVOPS_TESTS}>>:-Xptxas=--warn-on-spills;-Werror=all-warnings>")
 set_target_properties(_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CONVOPS_MODULE_DIR}")

@@ -40,8 +40,9 @@ class Shelf {
     if (!kKeepBlocks || block.bytes > kMaxBytes) return std::free(block.data);
     if (count_ == kMaxBlocks) std::free(remove(0).data);
     while (bytes_ + block.bytes > kMaxBytes) std::free(remove(count_ - 1).data);
-    const int place = first_of_at_least(block.bytes);
-    std::copy_backward(blocks_ + place, blocks_ + count_, blocks_ + count_ + 1);
+    int place = count_;
+    for (; place > 0 && blocks_[place - 1].bytes >= block.bytes; --place)
+      blocks_[place] = blocks_[place - 1];
     blocks_[place] = block;
     ++count_;
     bytes_ += block.bytes;
