@@ -6,13 +6,13 @@
 #include <stdexcept>
 
 #include "conv/algorithms.h"
+#include "conv/direct/columns.h"
 #include "conv/fft/fft.h"
 #include "conv/staging.h"
 #include "conv/tiles/borders.h"
 #include "conv/tiles/planar.h"
 #include "conv/winograd/plan.h"
 #include "conv/winograd/transform.h"
-
 #include "kernels/stencil.h"
 
 namespace convops::cpu {
@@ -105,7 +105,7 @@ struct Work {
   double sliding(int axis, double load) const {
     const TapSpacing spacing = tap_spacing(layer, axis);
     const double run = ceil_div(layer.axes[axis].taps, std::abs(spacing.index));
-    const bool slides = spacing.offset == 1 || size[axis] >= 4 * spacing.offset;
+    const bool slides = size[axis] >= shortest_slide(layer, axis);
     const double height = slides ? run / std::ceil(run / kMaxColumnHeight) : 1;
     const double outputs = lesser(8, ceil_div(size[axis], slides ? spacing.offset : 1));
     const double loads = (outputs + height - 1) * load + height * (gradient ? 4 : 1);
