@@ -206,24 +206,25 @@ void rank_one(const OuterProduct<T>& product) {
 
 constexpr int kInnerColumns = 4, kInnerRows = kRegisters == 32 ? 5 : 3;
 
+// Adds lanes that are `Gap` apart. The result has `Gap` sums from a, then `Gap` from b, in turns.
+template <class T, int Gap>
+CONVOPS_INLINE Vec<T> fold(Vec<T> a, Vec<T> b) {
+  return shuffle<[](int i) { return i & Gap ? kLanes<T> + i : i; }>(a, b) +
+         shuffle<[](int i) { return (i & Gap ? kLanes<T> + i : i) ^ Gap; }>(a, b);
+}
+
 // The sums of each of four vectors, at little more than the cost of one.
 template <class T>
 CONVOPS_INLINE void sum_four(const Vec<T>* v, T* totals) {
   constexpr int n = kLanes<T>;
-  // Adds neighbours: the even lanes of the result come from a, and the odd ones from b.
-  const auto fold = []<int Gap>(Vec<T> a, Vec<T> b) __attribute__((always_inline)) {
-    return shuffle<[](int i) { return i & Gap ? n + i : i; }>(a, b) +
-           shuffle<[](int i) { return (i & Gap ? n + i : i) ^ Gap; }>(a, b);
-  };
-  const Vec<T> low = fold.template operator()<1>(v[0], v[1]);
-  const Vec<T> high = fold.template operator()<1>(v[2], v[3]);
+  const Vec<T> low = fold<T, 1>(v[0], v[1]), high = fold<T, 1>(v[2], v[3]);
   if constexpr (n == 2) {
     store(totals, low);
     store(totals + 2, high);
   } else {
-    Vec<T> all = fold.template operator()<2>(low, high);
+    Vec<T> all = fold<T, 2>(low, high);
     static_for<__builtin_ctz(n / 4)>([&]<int Level>() __attribute__((always_inline)) {
-      all += shuffle<[](int i) { return i ^ (4 << Level); }>(all, all);
+      all += swap_lanes<(4 << Level)>(all);
     });
     __builtin_memcpy(totals, &all, 4 * sizeof(T));
   }

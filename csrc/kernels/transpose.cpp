@@ -6,6 +6,14 @@
 namespace convops::CONVOPS_ISA {
 namespace {
 
+// Cuts both vectors into blocks of `Size` lanes, and exchanges a's odd blocks with b's even ones.
+template <class T, int Size>
+CONVOPS_INLINE void exchange_blocks(Vec<T>& a, Vec<T>& b) {
+  const Vec<T> evens = shuffle<[](int j) { return j & Size ? kLanes<T> + j - Size : j; }>(a, b);
+  b = shuffle<[](int j) { return j & Size ? kLanes<T> + j : j + Size; }>(a, b);
+  a = evens;
+}
+
 // Transposes a square of vectors. Each round exchanges the blocks off the diagonal, at one size.
 template <class T>
 CONVOPS_INLINE void transpose_square(Vec<T> (&rows)[kLanes<T>]) {
@@ -14,10 +22,7 @@ CONVOPS_INLINE void transpose_square(Vec<T> (&rows)[kLanes<T>]) {
     constexpr int gap = 1 << Round;
     CONVOPS_UNROLL
     for (int i = 0; i < n; ++i) {
-      if (i & gap) continue;
-      const Vec<T> a = rows[i], b = rows[i + gap];
-      rows[i] = shuffle<[](int j) { return j & gap ? kLanes<T> + j - gap : j; }>(a, b);
-      rows[i + gap] = shuffle<[](int j) { return j & gap ? kLanes<T> + j : j + gap; }>(a, b);
+      if ((i & gap) == 0) exchange_blocks<T, gap>(rows[i], rows[i + gap]);
     }
   });
 }

@@ -130,7 +130,8 @@ void collect(const Lines<T>& lines) {
     }
     CONVOPS_UNROLL
     for (int j = 0; j < Columns; ++j) store(target + j * step, sums[j]);
-    probe = fma(combine<T, [](int) { return 1.0; }>(sums), Vec<T>{}, probe);
+    constexpr auto ones = [](int) { return 1.0; };
+    probe = fma(combine<T, ones>(sums), Vec<T>{}, probe);
   });
   if (lines.probe != nullptr) store(lines.probe, load(lines.probe) + probe);
 }

@@ -65,7 +65,8 @@ CONVOPS_INLINE void static_for(const Body& body) {
   }(std::make_integer_sequence<int, N>{});
 }
 
-// Lane i of the result is lane `pick(i)` of a followed by b.
+// Lane i of the result is lane `pick(i)` of a followed by b. Inside a generic lambda, give `pick` a
+// name first: there, clang 16 cannot evaluate a lambda that is written as a template argument.
 template <auto pick, class V>
 CONVOPS_INLINE V shuffle(V a, V b) {
   return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
@@ -90,12 +91,18 @@ CONVOPS_INLINE V zip(V a, V b) {
   return shuffle<[](int i) { return (Half * n + i) / 2 + i % 2 * n; }>(a, b);
 }
 
+// Exchanges each lane with the one `Gap` away, which is a power of two.
+template <int Gap, class V>
+CONVOPS_INLINE V swap_lanes(V v) {
+  return shuffle<[](int i) { return i ^ Gap; }>(v, v);
+}
+
 // Combines all lanes with `op`, as a tree.
 template <class V, class Op>
 CONVOPS_INLINE auto reduce(V v, const Op& op) {
   constexpr int n = sizeof(V) / sizeof(v[0]);
   static_for<__builtin_ctz(n)>([&]<int Level>() __attribute__((always_inline)) {
-    v = op(v, shuffle<[](int i) { return i ^ (n / 2 >> Level); }>(v, v));
+    v = op(v, swap_lanes<(n / 2 >> Level)>(v));
   });
   return v[0];
 }
