@@ -223,9 +223,8 @@ CONVOPS_INLINE void sum_four(const Vec<T>* v, T* totals) {
     store(totals + 2, high);
   } else {
     Vec<T> all = fold<T, 2>(low, high);
-    static_for<__builtin_ctz(n / 4)>([&]<int Level>() __attribute__((always_inline)) {
-      all += swap_lanes<(4 << Level)>(all);
-    });
+    static_for<__builtin_ctz(n / 4)>(
+        [&]<int Level>() __attribute__((always_inline)) { all += swap_lanes<(4 << Level)>(all); });
     __builtin_memcpy(totals, &all, 4 * sizeof(T));
   }
 }
