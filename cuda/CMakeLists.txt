@@ -1,6 +1,6 @@
 # pyconvops._cuda. The emulator compiles the same `cuda_sources`, with its own twin of nvidia/.
 file(GLOB cuda_sources CONFIGURE_DEPENDS
-  frame/*.cpp conv/*.cpp conv/*.cu ops/*.cpp ops/*.cu)
+  frame/*.cpp frame/*.cu conv/*.cpp conv/*.cu ops/*.cpp ops/*.cu)
 set(cuda_sources ${cuda_sources} PARENT_SCOPE)
 
 if(NOT CONVOPS_CUDA OR NOT CONVOPS_PYTHON)

@@ -50,6 +50,6 @@ def times_derivative(
     product = device.empty(gy.shape, gy.dtype if is_exact else arithmetic, is_channels_last(gy))
     arrays = [gy, y, product]
     if not 1 <= gy.ndim <= MAX_SPATIAL + 2:
-        arrays = [array.reshape(-1) for array in arrays]
+        arrays = [device.reshape(array, (-1,)) for array in arrays]
     device.kernels.activation_backward(arithmetic_code(arithmetic), activation, *arrays)
     return product

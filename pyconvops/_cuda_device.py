@@ -4,6 +4,8 @@ import functools
 import importlib
 import math
 import sys
+from contextlib import AbstractContextManager
+from typing import Any
 
 import cupy
 
@@ -36,9 +38,12 @@ class _Gpu(Device):
         self.index = index
         self.name = f"GPU {index}"
 
+    def current(self) -> AbstractContextManager[Any]:
+        return cupy.cuda.Device(self.index)  # type: ignore[no-any-return]
+
     def empty(self, shape: Shape, dtype: DType, channels_last: bool = False) -> Array:
         if cupy.cuda.get_device_id() != self.index:
-            with cupy.cuda.Device(self.index):
+            with self.current():
                 return self.empty(shape, dtype, channels_last)
         size, strides = _layout(shape, dtype.itemsize, channels_last)
         return cupy.ndarray(shape, dtype, cupy.cuda.alloc(size), strides)
@@ -53,7 +58,7 @@ class _Gpu(Device):
 
     def copy(self, source: Array, target: Array) -> None:
         """An unaligned array moves as bytes: a misaligned access would end the CUDA context."""
-        with cupy.cuda.Device(self.index):
+        with self.current():
             if isinstance(source, cupy.ndarray) and not self.is_addressable(source):
                 source, unaligned = self.empty(source.shape, source.dtype), source
                 _as_bytes(source)[...] = _as_bytes(unaligned)
@@ -64,9 +69,9 @@ class _Gpu(Device):
                 aligned[...] = source
                 _as_bytes(target)[...] = _as_bytes(aligned)
 
-    def negate(self, array: Array) -> None:
-        with cupy.cuda.Device(self.index):
-            super().negate(array)
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        with self.current():
+            return array.reshape(shape)
 
 
 # Two threads may ask at once, and must get the same object.

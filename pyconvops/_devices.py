@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import sys
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,6 +23,14 @@ class Device(ABC):
     xp: Any  # numpy or cupy
     kernels: Any  # _cpu, or something with the same functions
 
+    def current(self) -> AbstractContextManager[Any]:
+        """Within this, the functions of `xp` run on this device, and on its current stream.
+
+        CuPy computes on the current GPU, wherever its operands are. The methods below enter the
+        device themselves, as the kernels do.
+        """
+        return nullcontext()
+
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType, channels_last: bool = False) -> Array:
         """A new array, in C order or channels-last."""
@@ -36,7 +45,13 @@ class Device(ABC):
 
     def negate(self, array: Array) -> None:
         """Flip every sign, in place."""
-        self.xp.negative(array, out=array)
+        with self.current():
+            # NumPy 2.4's `negative` reads the wrong elements at some strides.
+            self.xp.multiply(array, -1, out=array)
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        """A view if the strides allow one, and otherwise a copy on this device."""
+        return array.reshape(shape)
 
     def is_writable(self, array: Array) -> bool:
         return True

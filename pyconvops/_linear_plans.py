@@ -48,7 +48,8 @@ class LinearPlan(Plan):
             device.kernels.conv_forward(self.problem, x, w, y, epilogue, prepared)
             return
         bias, residual, activation, accumulate = epilogue
-        (x_view, y_view, residual), w = self._views(w, (x, True), (y, False), (residual, False))
+        arrays = (x, True), (y, False), (residual, False)
+        (x_view, y_view, residual), w = self._views(device, w, *arrays)
         epilogue = (bias, residual, activation, accumulate)
         super().forward(device, x_view, w, y_view, epilogue, prepared)
         self._write_back(device, y_view, y)
@@ -66,7 +67,8 @@ class LinearPlan(Plan):
             device.kernels.conv_backward_input(self.problem, gy, w, gx, epilogue, prepared)
             return
         bias, residual, activation, accumulate = epilogue
-        (gy, gx_view, residual), w = self._views(w, (gy, False), (gx, True), (residual, True))
+        arrays = (gy, False), (gx, True), (residual, True)
+        (gy, gx_view, residual), w = self._views(device, w, *arrays)
         epilogue = (bias, residual, activation, accumulate)
         super().backward_input(device, gy, w, gx_view, epilogue, prepared)
         self._write_back(device, gx_view, gx)
@@ -75,12 +77,12 @@ class LinearPlan(Plan):
         self, device: Device, gy: Array, x: Array, gw: Array, accumulate: bool
     ) -> None:
         if not self._is_flat:
-            (gy, x), gw = self._views(gw, (gy, False), (x, True))
+            (gy, x), gw = self._views(device, gw, (gy, False), (x, True))
         device.kernels.conv_backward_weight(self.problem, gy, x, gw, accumulate)
 
     def backward_bias(self, device: Device, gy: Array, gb: Array, accumulate: bool) -> None:
         if not self._is_flat:
-            (gy,), _ = self._views(None, (gy, False))
+            (gy,), _ = self._views(device, None, (gy, False))
         device.kernels.bias_backward(self.problem.arithmetic, gy, gb, accumulate)
 
     def _is_matrix(self, array: Array) -> bool:
@@ -91,12 +93,14 @@ class LinearPlan(Plan):
     def _has_conv_form(self) -> bool:
         return len(self._kept) + len(self._summed) - 2 <= MAX_SPATIAL
 
-    def _views(self, w: Array, *arrays: tuple[Array, bool]) -> tuple[list[Array], Array]:
+    def _views(
+        self, device: Device, w: Array, *arrays: tuple[Array, bool]
+    ) -> tuple[list[Array], Array]:
         """The arrays, each with whether it is shaped like x or like y, as the kernels take them."""
         outputs, inputs = self.w_shape
         if not self._has_conv_form() or all(a is None or self._is_matrix(a) for a, _ in arrays):
             return [
-                a if a is None else a.reshape(self.rows, inputs if like_x else outputs)
+                a if a is None else device.reshape(a, (self.rows, inputs if like_x else outputs))
                 for a, like_x in arrays
             ], w
         kept, summed = self._kept, self._summed

@@ -102,7 +102,8 @@ def pack_log_weights(w: Array, bits: SupportsIndex = 4) -> LogWeights:
     """Quantize a matrix of weights as `log_quantize` does, and store it in `bits` bits a weight.
 
     Each weight keeps its sign and one of the ``2**(bits - 1) - 1`` exponents that count down from
-    the largest in the matrix. A smaller weight, or one too small for float32, becomes zero.
+    the largest in the matrix. A smaller weight, or one too small for float32, becomes zero. One
+    beyond ±1 saturates to ±1.
 
     Parameters
     ----------

@@ -59,7 +59,7 @@ def log_quantize(
     y = target(device, out, x.shape, result_type(x.dtype, arithmetic), is_channels_last(x), (x,))
     shape = _walkable(x.shape, x.size)
     exponents = -_FAR_EXPONENT if least is None else _clipped(least), _clipped(most)
-    x = as_float(device, x, arithmetic).reshape(shape)
+    x = device.reshape(as_float(device, x, arithmetic), shape)
     with reshaped(device, y, shape) as view:
         device.kernels.log_quantize(arithmetic_code(arithmetic), x, view, *exponents)
     return deliver(device, y, out)
@@ -119,7 +119,7 @@ def mask_saturated(
 ) -> None:
     """`log_quantize_backward` on float arrays, unchecked. `gx` may be `gy`."""
     shape = _walkable(x.shape, x.size)
-    gy, x = gy.reshape(shape), x.reshape(shape)
+    gy, x = device.reshape(gy, shape), device.reshape(x, shape)
     with reshaped(device, gx, shape) as view:
         code = arithmetic_code(arithmetic)
         device.kernels.mask_saturated(code, gy, x, view, max_exponent, accumulate)
@@ -131,7 +131,7 @@ def reshaped(device: Device, result: Array, shape: Shape) -> Iterator[Array]:
     if shape == result.shape:
         yield result
         return
-    view = result.reshape(shape)
+    view = device.reshape(result, shape)
     yield view
     if device.address(view) != device.address(result):
         device.copy(view.reshape(result.shape), result)

@@ -149,7 +149,7 @@ def _packed_linear(
         check_shape("b", b.shape, plan.b_shape)
     y = target(device, out, plan.y_shape, result_type(x.dtype, plan.arithmetic), False, (x, b))
     outputs, inputs = w.shape
-    x = as_float(device, x, plan.arithmetic).reshape(plan.rows, inputs)
+    x = device.reshape(as_float(device, x, plan.arithmetic), (plan.rows, inputs))
     epilogue = as_float(device, b, plan.arithmetic), None, fused, False
     with reshaped(device, y, (plan.rows, outputs)) as view:
         device.kernels.packed_linear(plan.problem.arithmetic, x, w._description, view, epilogue)

@@ -47,13 +47,15 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True, scope="session")
 def _on_cupy(request):
     """With --cupy, each call of a public function moves its arrays to the GPU and back."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.config.getoption("--cupy"):
-            from on_cupy import through_cupy
+    if not request.config.getoption("--cupy"):
+        yield
+        return
+    from on_cupy import away_from_home, through_cupy
 
-            for name in co.__all__:
-                if inspect.isfunction(function := getattr(co, name)):
-                    patch.setattr(co, name, through_cupy(function))
+    with pytest.MonkeyPatch.context() as patch, away_from_home():
+        for name in co.__all__:
+            if inspect.isfunction(function := getattr(co, name)):
+                patch.setattr(co, name, through_cupy(function))
         yield
 
 

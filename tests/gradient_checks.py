@@ -4,6 +4,7 @@ import numpy as np
 from layer_strategies import channels_last, is_channels_last
 
 from pyconvops import autograd as ag
+from pyconvops._transfers import download
 from pyconvops.autograd._specs import spec_of
 from pyconvops.graph._trace import placeholder, trace_graph, with_gradients
 
@@ -22,7 +23,7 @@ def normal_last(*shape, **options):
 def host(value):
     """The NumPy array of a Variable or of a CuPy array."""
     array = value.data if isinstance(value, ag.Variable) else value
-    return array if isinstance(array, (np.ndarray, np.generic)) else array.get()
+    return download(array)
 
 
 def assert_close(result, expected, tolerance=None, floor=0):

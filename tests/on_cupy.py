@@ -1,6 +1,7 @@
 """Runs a public function on CuPy copies of NumPy operands, so that one test serves both devices.
 
-The copies have the originals' strides and alignment, and overlap where those do.
+The copies have the originals' strides and alignment, and overlap where those do. They are on
+GPU 0, and where there are more GPUs, the tests run with another one current.
 """
 
 import ctypes
@@ -12,6 +13,11 @@ import numpy as np
 
 OPERANDS = ("x", "w", "b", "gy", "y", "logits")
 ALIGNMENT = 256
+HOME = 0
+
+
+def away_from_home():
+    return cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1)
 
 
 def byte_range(array):
@@ -37,7 +43,8 @@ class Mirror:
             origin = low - low % ALIGNMENT
             image = np.zeros(high - origin, np.uint8)
             ctypes.memmove(image.ctypes.data + low - origin, low, high - low)
-            self.blocks.append((origin, low, high, cupy.asarray(image)))
+            with cupy.cuda.Device(HOME):
+                self.blocks.append((origin, low, high, cupy.asarray(image)))
 
     def _locate(self, array):
         address = array.ctypes.data
@@ -45,20 +52,22 @@ class Mirror:
 
     def view(self, array):
         if array.size == 0:
-            return cupy.empty(array.shape, array.dtype)
+            with cupy.cuda.Device(HOME):
+                return cupy.empty(array.shape, array.dtype)
         block, offset = self._locate(array)
         return cupy.ndarray(array.shape, array.dtype, block.data + offset, array.strides)
 
     def read_back(self, array):
         if array.size and array.flags.writeable:
             block, offset = self._locate(array)
-            array[...] = np.ndarray(array.shape, array.dtype, block.get(), offset, array.strides)
+            array[...] = np.ndarray(array.shape, array.dtype, to_host(block), offset, array.strides)
 
 
 def to_host(array):
     """A NumPy copy whose axes lie in the same order."""
     order = np.argsort([-step for step in array.strides], kind="stable").tolist()
-    return array.transpose(order).get().transpose(np.argsort(order))
+    with array.device:
+        return array.transpose(order).get().transpose(np.argsort(order))
 
 
 def through_cupy(function):
@@ -92,6 +101,7 @@ def through_cupy(function):
             assert not isinstance(value, np.ndarray), "CuPy operands must give CuPy results"
             if not isinstance(value, cupy.ndarray):
                 return value
+            assert value.device.id == HOME, "results must be on the operands' GPU"
             given = [array for array in outs if views[id(array)] is value]
             return given[0] if given else to_host(value)
 

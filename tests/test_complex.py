@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from layer_reference import assert_matches, widen
+from layer_reference import Layer, assert_matches, widen
 from layer_strategies import EXAMPLES, example_operands, layers, operands
 from numpy.testing import assert_array_equal
 
@@ -62,6 +62,18 @@ def test_in_place():
     x, w, b, _ = example_operands(layer := EXAMPLES[0], np.complex128)
     expected = layer.run(x, w, b)
     assert_array_equal(layer.run(x, w, b, out=x), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("step", [-2, 1, 2, 3, 4, 8])
+def test_a_strided_out(dtype, step):
+    layer = Layer("conv", (1, 1, 64), (1, 1, 3))
+    x, w, _, gy = example_operands(layer, dtype)
+    out = np.zeros((1, 1, 62 * abs(step)), dtype)[..., ::step]
+    assert_matches(layer.run(x, w, out=out), layer.forward(x, w), tolerance=5e-5)
+    gx = np.ones((1, 1, 64 * abs(step)), dtype)[..., ::step]
+    layer.call("_backward_input", gy, w, x.shape, out=gx, accumulate=True)
+    assert_matches(gx, 1 + layer.backward(gy, x, w)[0], tolerance=5e-5)
 
 
 def test_what_complex_data_refuses():

@@ -135,9 +135,34 @@ def test_work_goes_to_the_device_of_its_arrays():
         far_x, far_w = on_gpu(x), on_gpu(w)
     y = co.conv(far_x, far_w)
     assert (y.device.id, cupy.cuda.get_device_id()) == (1, 0)
-    np.testing.assert_array_equal(y.get(), co.conv(x, w))
+    with y.device:
+        np.testing.assert_array_equal(y.get(), co.conv(x, w))
     with pytest.raises(TypeError, match="x is on GPU 1 but w is on GPU 0"):
         co.conv(far_x, on_gpu(w))
+    kernels = importlib.import_module("pyconvops._cuda")
+    with pytest.raises(TypeError, match="operands are on GPU 1 and on GPU 0"):
+        kernels.largest_magnitude(far_x[0], cupy.empty(1))
+
+
+def test_the_interpreter_may_exit_while_a_daemon_thread_calls(request):
+    code = f"""
+        import threading
+        if build := {request.config.getoption("--emulate-cuda")!r}:
+            from cuda_emulator import fake_cupy
+            fake_cupy.install(build)
+        import cupy
+        x, started = cupy.ones((2, 8, 12, 12), np.float32), threading.Event()
+
+        def work():
+            while True:
+                co.conv(x, x[:, :, :3, :3], padding=1, padding_mode="reflect")
+                started.set()
+
+        for _ in range(3):
+            threading.Thread(target=work, daemon=True).start()
+        print(started.wait(60))
+    """
+    assert run_code(code) == "True"
 
 
 def test_a_result_that_the_device_cannot_hold_is_a_memory_error():

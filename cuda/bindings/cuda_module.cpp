@@ -22,26 +22,31 @@ namespace {
 // Binds a driver without its first argument. `Unused` are last arguments that only the CPU reads.
 template <class... Unused, class... Arguments>
 void bind(py::module_& m, const char* name, void (*driver)(cuda::Stream&, Arguments...)) {
-  m.def(name, [driver](Arguments... arguments, const Unused&...) {
-    const CurrentDevice device(device_of_operands);
-    CupyStream stream(device_of_operands);
-    const py::gil_scoped_release no_gil;  // a launch blocks while the queue is full
-    driver(stream, arguments...);
+  m.def(name, [driver](const py::args& values) {
+    OperandDevices devices;
+    const auto arguments = values.cast<std::tuple<std::decay_t<Arguments>..., Unused...>>();
+    if (devices.other) {
+      throw py::type_error("the operands are on GPU " + std::to_string(*devices.first) +
+                           " and on GPU " + std::to_string(*devices.other));
+    }
+    if (!devices.first) return;  // there is nothing to write
+    const cuda::CurrentDevice current(*devices.first);
+    CupyStream stream(*devices.first);
+    const WithoutGil no_gil;  // a launch blocks while the queue is full
+    std::apply([&](Arguments... used, const Unused&...) { driver(stream, used...); }, arguments);
   });
 }
 
 // Whether the kernels can read `values` as they are: aligned CuPy arrays of floats, on one device.
 bool are_plain(const py::tuple& values, bool skip_last) {
-  int device = 0;
+  OperandDevices devices;
   for (std::size_t i = 0; i < values.size() - skip_last; ++i) {
     const py::handle value = values[i];
     if (!py::type::handle_of(value).is(Cupy::get().ndarray)) return false;
     const std::optional<Array> array = view_of(value);
     if (!array || array->dtype > DType::bf16 || array->size() == 0) return false;
-    if (i > 0 && device != device_of_operands) return false;
-    device = device_of_operands;
   }
-  return true;
+  return !devices.other;
 }
 
 void bind_tuning(py::module_& m) {

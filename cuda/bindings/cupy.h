@@ -3,10 +3,11 @@
 
 #include "bindings/numpy_dtype.h"
 
+#include <map>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "bindings/gil.h"
 #include "frame/stream.h"
 
 namespace convops::bindings {
@@ -34,49 +35,60 @@ inline void* address_of(pybind11::handle owner) {
   return PyLong_AsVoidPtr(pybind11::getattr(owner, Cupy::get().ptr).ptr());
 }
 
-// The device of the array that this thread unwrapped last. Python has checked that a call's arrays
-// share one.
-inline thread_local int device_of_operands = 0;
+// Calls into CuPy, which lets go of the GIL at times.
+template <class... Handles>
+pybind11::object call(pybind11::handle function, Handles... arguments) {
+  const auto invoke = [&] {
+    return PyObject_CallFunctionObjArgs(function.ptr(), arguments.ptr()..., nullptr);
+  };
+  PyObject* const result = call_or_park(invoke);
+  if (result == nullptr) throw pybind11::error_already_set();
+  return pybind11::reinterpret_steal<pybind11::object>(result);
+}
 
-class CurrentDevice {
+// Notes the device of each array that this thread unwraps, for as long as it lives.
+class OperandDevices {
  public:
-  explicit CurrentDevice(int ordinal)
-      : ordinal_(ordinal), previous_(cuda::exchange_current_device(ordinal)) {}
-  ~CurrentDevice() {
-    try {
-      if (previous_ != ordinal_) cuda::exchange_current_device(previous_);
-    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): CuPy will meet it too
-    }
+  OperandDevices() : outer_(std::exchange(innermost, this)) {}
+  ~OperandDevices() { innermost = outer_; }
+  OperandDevices(const OperandDevices&) = delete;
+  OperandDevices& operator=(const OperandDevices&) = delete;
+
+  static void note(int ordinal) {
+    if (!innermost->first) innermost->first = ordinal;
+    if (innermost->first != ordinal) innermost->other = ordinal;
   }
-  CurrentDevice(const CurrentDevice&) = delete;
-  CurrentDevice& operator=(const CurrentDevice&) = delete;
+
+  std::optional<int> first, other;  // an empty array has no device
 
  private:
-  int ordinal_, previous_;
+  static inline thread_local OperandDevices* innermost = nullptr;
+  OperandDevices* const outer_;
 };
 
 // CuPy's current stream on the current device. Its pool keeps a free list for each stream, so a
-// block may go back as soon as the work that uses it is queued.
+// block may go back as soon as the work that uses it is queued. Blocks are taken and given back
+// within a WithoutGil.
 class CupyStream final : public cuda::Stream {
  public:
   explicit CupyStream(int ordinal)
-      : Stream(cuda::describe_device(ordinal), address_of(Cupy::get().get_current_stream())) {}
+      : Stream(cuda::describe_device(ordinal), address_of(call(Cupy::get().get_current_stream))) {}
 
   void* allocate(Index bytes) override {
-    const pybind11::gil_scoped_acquire gil;
-    pybind11::object block = Cupy::get().alloc(bytes);
+    const WithGilAgain gil;
+    pybind11::object block = call(Cupy::get().alloc, pybind11::int_(bytes));
     void* const address = address_of(block);
-    blocks_.emplace_back(address, std::move(block));
+    blocks_.emplace(address, std::move(block));
     return address;
   }
 
   void release(void* memory) noexcept override {
-    const pybind11::gil_scoped_acquire gil;
-    std::erase_if(blocks_, [&](const auto& block) { return block.first == memory; });
+    const WithGilAgain gil;
+    call_or_park(Py_DecRef, blocks_.extract(memory).mapped().release().ptr());
   }
 
  private:
-  std::vector<std::pair<void*, pybind11::object>> blocks_;
+  std::map<void*, pybind11::object> blocks_;
 };
 
 // A CuPy array's view, unless the kernels cannot read its type, its rank or its alignment. A
@@ -100,7 +112,7 @@ inline std::optional<Array> view_of(pybind11::handle source) {
     address_bits |= stride;
   }
   if ((address_bits & (size - 1)) != 0) return std::nullopt;
-  if (array.data != nullptr) device_of_operands = py::getattr(memory, cupy.device_id).cast<int>();
+  if (array.data != nullptr) OperandDevices::note(py::getattr(memory, cupy.device_id).cast<int>());
   return array;
 }
 

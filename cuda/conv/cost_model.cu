@@ -27,6 +27,8 @@ Choice choose_tile(const Device& device, const TileSet& set, const Operand& a, c
   double least = INFINITY;
   for (const Tile& tile : set.tiles) {
     if (tile.shared_bytes > device.shared_bytes) continue;
+    const int resident =
+        std::min(tile.resident, device.resident_blocks(tile.threads, tile.shared_bytes));
     const Index blocks = ceil_div(m, tile.m) * ceil_div(n, tile.n) * groups;
     const Index steps = ceil_div(k, tile.depth), limit = lesser(most_parts, steps);
     const double step_work = tile.cycles + set.slow_row * (slow_a * tile.m + slow_b * tile.n);
@@ -38,9 +40,9 @@ Choice choose_tile(const Device& device, const TileSet& set, const Operand& a, c
       const Index parts = ceil_div(steps, part_steps);
       const Index queue = ceil_div(blocks * parts, device.multiprocessors);
       // Blocks that are resident together work through each other's stalls.
-      const Index full_rounds = queue / tile.resident, rest = queue % tile.resident;
+      const Index full_rounds = queue / resident, rest = queue % resident;
       const double stalls =
-          static_cast<double>(full_rounds) / tile.resident + (rest > 0 ? 1.0 / rest : 0);
+          static_cast<double>(full_rounds) / resident + (rest > 0 ? 1.0 / rest : 0);
       double cycles = queue * (part_steps * step_work + set.store * tile.m * tile.n) +
                       stalls * (part_steps * step_stall + set.start_stall);
       if (parts > 1)
@@ -51,7 +53,7 @@ Choice choose_tile(const Device& device, const TileSet& set, const Operand& a, c
     };
 
     consider(wish.parts);
-    for (Index queue = 1; wish.parts == 0 && queue <= 3 * tile.resident; ++queue) {
+    for (Index queue = 1; wish.parts == 0 && queue <= 3 * resident; ++queue) {
       const Index parts = queue * device.multiprocessors / blocks;
       if (parts > 1) consider(parts);
       if (parts >= limit) break;

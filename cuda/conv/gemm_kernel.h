@@ -269,7 +269,7 @@ constexpr Tile tile_of(float cycles) {
   const auto start = [](Stream& stream, const Product& product, Index blocks) {
     launch<gemm_kernel<Core, Fallback>>(stream, {blocks, Core::kThreads, kBytes, true}, product);
   };
-  return {Core::kM, Core::kN, Core::kDepth, kBytes, Core::kResident, cycles, start};
+  return {Core::kM, Core::kN, Core::kDepth, Core::kThreads, kBytes, Core::kResident, cycles, start};
 }
 
 }  // namespace convops::cuda

@@ -42,8 +42,8 @@ struct Product {
 // One instance of a kernel, and what the choice among them needs to know.
 struct Tile {
   int m, n, depth;
-  int shared_bytes;
-  int resident;  // blocks on one multiprocessor
+  int threads, shared_bytes;
+  int resident;  // blocks that the registers of one multiprocessor have room for
   float cycles;  // that a busy multiprocessor of an H100 takes for one step of `depth`
   void (*launch)(Stream& stream, const Product& product, Index blocks);
 };

@@ -175,8 +175,10 @@ void stencil_weight_gradient(Stream& stream, const Correlation& c, const Array& 
         round_up(ceil_div(p.all_strips, std::clamp<Index>(wanted, 1, most_parts(c, gw))), slices));
     const Index parts = ceil_div(p.all_strips, p.part_strips);
     report_choice("stencil", parts);
-    write_in_parts(stream, c.arithmetic, {.count = parts, .in_scratch = true}, gw,
-                   {{}, {}, {}, accumulate}, [&](const Array& target, const Sink& sink) {
+    Parts partial_sums{parts};
+    partial_sums.in_scratch = true;  // the kernel has no epilogue
+    write_in_parts(stream, c.arithmetic, partial_sums, gw, {{}, {}, {}, accumulate},
+                   [&](const Array& target, const Sink& sink) {
                      s.set_weights(c, Weights(target, c.w.groups));
                      p.w_output_stride = target.strides[0];
                      p.w_input_stride = target.strides[1];

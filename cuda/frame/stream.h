@@ -2,19 +2,9 @@
 #pragma once
 
 #include "core/array.h"
+#include "frame/device.h"
 
 namespace convops::cuda {
-
-struct Device {
-  int ordinal = 0;
-  int architecture = 0;  // 90 for sm_90
-  int multiprocessors = 0;
-  int shared_bytes = 0;  // the most that one block may ask for
-};
-
-// These throw std::runtime_error on a CUDA error, as a launch does.
-const Device& describe_device(int ordinal);
-int exchange_current_device(int ordinal);  // returns the one that was current
 
 class Stream {
  public:

@@ -21,16 +21,15 @@ namespace convops::cuda {
 
 void check(cudaError_t status);
 
-// Lets `kernel` take all the shared memory. Returns whether its code has await_previous_kernel.
-bool prepare_kernel(const void* kernel, const Device& device);
+// Lets `kernel` take all the shared memory.
+void prepare_kernel(const void* kernel, const Device& device);
 
 template <auto kernel, class... Arguments>
 void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes, bool early,
                    const Arguments&... arguments) {
   thread_local int prepared_on = -1;
-  thread_local bool awaits = false;
   if (prepared_on != stream.device.ordinal) {
-    awaits = prepare_kernel(reinterpret_cast<const void*>(kernel), stream.device);
+    prepare_kernel(reinterpret_cast<const void*>(kernel), stream.device);
     prepared_on = stream.device.ordinal;
   }
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
@@ -40,7 +39,7 @@ void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes, 
                                   static_cast<size_t>(shared_bytes),
                                   static_cast<cudaStream_t>(stream.handle),
                                   &overlap,
-                                  early && awaits ? 1U : 0U};
+                                  early && stream.device.architecture >= 90 ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

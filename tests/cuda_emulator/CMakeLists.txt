@@ -1,7 +1,7 @@
 # The CUDA kernels and their launchers, compiled for the host. Each test_*.cpp is a program and a
 # ctest named cuda.*; `_cuda_emulated` stands in for pyconvops._cuda under `pytest --emulate-cuda`.
 
-add_library(cuda_emulated STATIC ${cuda_sources} emulator.cpp fiber.cpp)
+add_library(cuda_emulated STATIC ${cuda_sources} emulator.cpp fiber.cpp runtime.cpp)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 target_include_directories(cuda_emulated PUBLIC . "${PROJECT_SOURCE_DIR}/cuda")
 target_link_libraries(cuda_emulated PUBLIC convops_options)

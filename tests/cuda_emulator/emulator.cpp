@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "fiber.h"
+#include "runtime.h"
 
 namespace emulator {
 
@@ -51,10 +52,7 @@ struct Machine {
   std::map<std::pair<const char*, int>, std::string> sites;
   std::set<std::string> barriers;
   std::string removed_barrier;
-  LastLaunch last{};
 } machine;
-
-thread_local int current_device = 0;
 
 Thread& current() { return machine.threads[threadIdx.x]; }
 
@@ -129,11 +127,13 @@ void run_grid(convops::cuda::Stream& stream, dim3 blocks, dim3 threads, int shar
       shared_bytes > stream.device.shared_bytes) {
     throw std::runtime_error("the launch is beyond the device's limits");
   }
-  machine.last = {current_device, stream.handle, machine.last.count + 1};
+  int ordinal = 0;
+  cudaGetDevice(&ordinal);
+  if (ordinal != stream.device.ordinal) throw std::runtime_error("the stream is of another device");
   machine.kernel = &kernel;
   machine.failure = nullptr;
   machine.shared_bytes = shared_bytes;
-  machine.architecture = stream.device.architecture;
+  machine.architecture = compiled_architecture(stream.device.ordinal);
   machine.awaited = false;
   unsigned char* const fence = machine.shared + shared_bytes;
   std::memset(fence, kPoison, kFence);
@@ -272,22 +272,5 @@ std::uint16_t narrow_half(float value) {
 
 std::set<std::string>& barriers_met() { return machine.barriers; }
 void remove_barrier(const std::string& site) { machine.removed_barrier = site; }
-LastLaunch last_launch() { return machine.last; }
 
 }  // namespace emulator
-
-namespace convops::cuda {
-
-// Small devices, so that small problems fill them: a Hopper, a Turing and an Ampere.
-const Device& describe_device(int ordinal) {
-  static constexpr Device kDevices[] = {
-      {0, 90, 4, emulator::kMaxShared}, {1, 75, 2, 64 * 1024}, {2, 80, 3, 163 * 1024}};
-  if (ordinal < 0 || ordinal > 2) throw std::runtime_error("CUDA error: invalid device ordinal");
-  return kDevices[ordinal];
-}
-
-int exchange_current_device(int ordinal) {
-  return std::exchange(emulator::current_device, describe_device(ordinal).ordinal);
-}
-
-}  // namespace convops::cuda

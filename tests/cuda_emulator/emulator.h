@@ -85,11 +85,4 @@ std::set<std::string>& barriers_met();
 // Makes that barrier do nothing. "" puts it back.
 void remove_barrier(const std::string& site);
 
-struct LastLaunch {
-  int device;
-  void* stream;
-  long count;  // of all launches so far
-};
-LastLaunch last_launch();
-
 }  // namespace emulator

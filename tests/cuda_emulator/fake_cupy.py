@@ -1,7 +1,11 @@
 """As much of CuPy as pyconvops and its tests use, on host memory, for `pytest --emulate-cuda`.
 
 As in CuPy, an array is not a NumPy array, does not mix with one, and reaches the host only by
-`get`. Its kernels fail on an unaligned array. Fresh memory is NaN in every float type.
+`get`. Its kernels fail on an unaligned array, and its logical functions on a complex one. Fresh
+memory is NaN in every float type.
+
+There are two GPUs. CuPy computes on the current one, and waits for its stream, wherever an array
+lies. That can go wrong silently, so here it is an error to read or write an array of the other.
 """
 
 import ctypes
@@ -18,12 +22,12 @@ import numpy as np
 __version__ = "emulated"
 _ALIGNMENT = 256
 _CAPACITY = 1 << 34
+_REAL_ONLY = (np.logical_and, np.logical_not, np.logical_or, np.logical_xor)
 
 
 class _Current(threading.local):
     def __init__(self):
         self.devices = [0]
-        self.streams = [types.SimpleNamespace(ptr=0)]
 
 
 _current = _Current()
@@ -81,24 +85,35 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def data(self):
         return MemoryPointer(self._host, self._host.ctypes.data if self.size else 0, self.device.id)
 
+    def _read(self):
+        if self.size and self.device != Device():
+            raise ValueError(f"the array is on GPU {self.device.id}, which is not the current one")
+        return self._host
+
+    def _derive(self, result):
+        """A view costs no work on the device, but anything else does."""
+        if not (isinstance(result, np.ndarray) and np.may_share_memory(result, self._host)):
+            self._read()
+        return _wrap(result, self.device)
+
     def get(self):
-        return self._host.copy()
+        return self._read().copy()
 
     def item(self):
-        return self._host.item()
+        return self._read().item()
 
     def __getattr__(self, name):
         if name.startswith("_") or name == "ctypes":
             raise AttributeError(name)
         value = getattr(self._host, name)
+        if name in ("reshape", "ravel", "squeeze", "swapaxes", "transpose", "view"):
+            return lambda *args, **kwargs: self._derive(value(*args, **kwargs))
         if callable(value):
-            if name in ("astype", "copy", "fill", "sum", "max", "min"):
-                _unwrap(self)
-            return _on_device(value, self.device)
+            return functools.partial(_on_device(getattr(np.ndarray, name)), self)
         return _wrap(value, self.device)
 
     def __getitem__(self, key):
-        return _wrap(self._host[_unwrap(key)], self.device)
+        return self._derive(self._host[_unwrap(key)])
 
     def __setitem__(self, key, value):
         _unwrap(self)[_unwrap(key)] = _unwrap(value)
@@ -107,22 +122,24 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return len(self._host)
 
     def __bool__(self):
-        return bool(self._host)
+        return bool(self._read())
 
     def __int__(self):
-        return int(self._host)
+        return int(self._read())
 
     def __float__(self):
-        return float(self._host)
+        return float(self._read())
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
-        return _on_device(getattr(ufunc, method), self.device)(*args, **kwargs)
+        return _on_device(ufunc if method == "__call__" else getattr(ufunc, method))(
+            *args, **kwargs
+        )
 
     def __array_function__(self, function, kinds, args, kwargs):
-        return _on_device(function, self.device)(*args, **kwargs)
+        return _on_device(function)(*args, **kwargs)
 
 
 def _wrap(value, device):
@@ -142,18 +159,22 @@ def _unwrap(value):
         raise TypeError(f"Unsupported type {type(value)}")
     if not isinstance(value, ndarray):
         return value
-    host = value._host
+    host = value._read()
     steps = [step for step, n in zip(host.strides, host.shape, strict=True) if n > 1]
     if host.size and any(i % host.itemsize for i in (host.ctypes.data, *steps)):
         raise RuntimeError("cudaErrorMisalignedAddress")
     return host
 
 
-def _on_device(function, device=None):
+def _on_device(function):
     def call(*args, **kwargs):
+        if function in (np.broadcast_to, np.moveaxis):
+            return args[0]._derive(function(args[0]._host, *args[1:], **kwargs))
+        args, kwargs = _unwrap(args), {name: _unwrap(value) for name, value in kwargs.items()}
+        if function in _REAL_ONLY and any(map(np.iscomplexobj, args)):
+            raise TypeError(f"Wrong type of arguments for cupy_{function.__name__}")
         with np.errstate(all="ignore"):
-            result = function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()})
-        return _wrap(result, device or Device())
+            return _wrap(function(*args, **kwargs), Device())
 
     return call
 
@@ -166,7 +187,7 @@ def asarray(value, dtype=None):
     if isinstance(value, ndarray):
         if value.device == Device() and (dtype is None or value.dtype == dtype):
             return value
-        value = value._host
+        value = value._read()
     host = np.asarray(value, dtype)
     array = ndarray(host.shape, host.dtype.newbyteorder("="))
     array._host[...] = host
@@ -187,7 +208,7 @@ cuda = types.SimpleNamespace(
     Device=Device,
     MemoryPointer=MemoryPointer,
     alloc=_alloc,
-    get_current_stream=lambda: _current.streams[-1],
+    get_current_stream=lambda: types.SimpleNamespace(ptr=0),
     get_device_id=lambda: _current.devices[-1],
     runtime=types.SimpleNamespace(getDeviceCount=lambda: 2),
 )

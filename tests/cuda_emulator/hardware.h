@@ -6,10 +6,12 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "emulator.h"
 #include "frame/stream.h"
+#include "runtime.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names
 #define __global__
@@ -63,6 +65,8 @@ inline int __clzll(long long bits) { return std::countl_zero(static_cast<std::ui
 // NOLINTEND(bugprone-reserved-identifier)
 
 namespace convops::cuda {
+
+void check(cudaError_t status);
 
 template <auto kernel, class... Arguments>
 void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes, bool early,
@@ -153,6 +157,8 @@ void load_matrices(std::uint32_t (&m)[4], const void* row) {
 template <class S>
 void multiply_matrices(S, float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0,
                        std::uint32_t b1) {
+  emulator::require(std::is_same_v<S, Half> || emulator::architecture() >= 80,
+                    "code for sm_75 cannot multiply bfloat16");
   emulator::multiply_matrices(c, {a[0], a[1], a[2], a[3], b0, b1},
                               [](std::uint16_t bits) { return widen(S{bits}); });
 }

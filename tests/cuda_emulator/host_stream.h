@@ -7,14 +7,16 @@
 
 #include "core/integers.h"
 #include "frame/stream.h"
+#include "runtime.h"
 
 namespace convops::test {
 
-// A stream on an emulated device: 0 is an sm_90, 1 an sm_75 and 2 an sm_80. Its scratch starts as
-// NaN, and a write past the end of a block aborts the test.
+// A stream on an emulated device, which it makes current. Its scratch starts as NaN, and a write
+// past the end of a block aborts the test.
 class HostStream final : public cuda::Stream {
  public:
-  explicit HostStream(int ordinal = 0) : Stream(cuda::describe_device(ordinal), nullptr) {}
+  explicit HostStream(int ordinal = emulator::kHopper)
+      : Stream(cuda::describe_device(ordinal), nullptr), current_(ordinal) {}
 
   void* allocate(Index bytes) override {
     const Index fenced = round_up(bytes + kFence, kFence);
@@ -36,6 +38,7 @@ class HostStream final : public cuda::Stream {
 
  private:
   static constexpr Index kFence = 256;
+  cuda::CurrentDevice current_;
   std::map<void*, Index> sizes_;
   Index bytes_ = 0;
 };

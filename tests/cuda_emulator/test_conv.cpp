@@ -6,14 +6,15 @@
 #include "against_cpu.h"
 #include "conv/conv.h"
 #include "conv/primitives.h"
+#include "conv/product.h"
 #include "support/conv_reference.h"
 
 namespace convops::test {
 namespace {
 
 using cpu::Pass;
+using emulator::kAmpere, emulator::kHopper, emulator::kHopperOnTuringCode, emulator::kTuring;
 constexpr Pass kPasses[] = {Pass::forward, Pass::backward_input, Pass::backward_weight};
-constexpr int kHopper = 0, kTuring = 1, kAmpere = 2;
 
 struct Case {
   Geometry geometry;
@@ -212,6 +213,29 @@ TEST(every_tile) {
   sweep(DType::f64, kHopper, {"64x64"});
   sweep(DType::f16, kHopper, {"128x256", "128x128", "128x64", "64x64"});
   sweep(DType::bf16, kAmpere, {"128x128", "128x64", "64x64"});
+}
+
+TEST(bfloat16_follows_the_code_and_not_the_gpu) {
+  check(
+      {.geometry = {2, 16, 16, 1, {same(9, 3)}}, .x = DType::bf16, .device = kHopperOnTuringCode});
+}
+
+// A split of the sum pays only if its blocks can share a multiprocessor and hide each other's
+// stalls.
+TEST(tiles_are_chosen_for_the_shared_memory_of_the_device) {
+  const cuda::TileSet all = cuda::tensor_tiles();
+  cuda::TileSet one = all;
+  one.tiles = all.tiles.last(1);
+  const cuda::Tile& tile = one.tiles.front();
+  cuda::Device roomy = cuda::describe_device(kHopper), tight = roomy;
+  tight.multiprocessor_shared_bytes = tile.shared_bytes + tight.reserved_shared_bytes;
+  cuda::Operand a{}, b{};
+  a.sides[cuda::kOwn].size = tile.m * roomy.multiprocessors;
+  b.sides[cuda::kOwn].size = tile.n;
+  a.sides[cuda::kDeep].size = 1 << 16;
+  cuda::tuning() = {};
+  CHECK(cuda::choose_tile(roomy, one, a, b, 1, 100).parts > 1);
+  CHECK(cuda::choose_tile(tight, one, a, b, 1, 100).parts == 1);
 }
 
 TEST(gemm) {
