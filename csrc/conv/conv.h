@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/problem.h"
+#include "core/threads.h"
 
 namespace convops::cpu {
 
@@ -17,8 +18,8 @@ namespace convops::cpu {
 // it. Every later call must have the same problem, weights, shapes and memory orders; any number
 // of them may run at once.
 struct PreparedWeights {
-  std::mutex filling;
-  std::shared_ptr<void> packed;
+  ForkSafeMutex filling;
+  std::shared_ptr<void> packed;  // set only once it is full, so a forked child sees all or nothing
 };
 
 void conv_forward(const ConvProblem& problem, const Array& x, const Array& w, const Array& y,

@@ -115,15 +115,6 @@ void work_on(Job& job, int seat) noexcept {
 // have entered the job to leave it.
 class Pool {
  public:
-  // Never destroyed, since helpers outlive main. A forked child has none, and starts afresh.
-  static Pool& instance() {
-    static Pool* const pool = [] {
-      pthread_atfork(nullptr, nullptr, [] { new (&instance()) Pool; });
-      return new Pool;
-    }();
-    return *pool;
-  }
-
   bool try_run(Job& job, int threads) {
     const std::unique_lock owner(ownership_, std::try_to_lock);
     if (!owner) return false;
@@ -253,6 +244,19 @@ class Pool {
   std::condition_variable job_posted_, job_left_;
 };
 
+// How many forks lie between this process and the one that loaded the library.
+std::atomic<int> fork_depth = 0;
+
+// Made on loading, because a static that is made on first use has a lock which a fork can inherit.
+// Never destroyed, since helpers outlive main. A forked child has none, and starts afresh.
+Pool* const pool = [] {
+  pthread_atfork(nullptr, nullptr, [] {
+    ++fork_depth;
+    new (pool) Pool;
+  });
+  return new Pool;
+}();
+
 }  // namespace
 
 int num_threads() { return thread_limit; }
@@ -280,7 +284,7 @@ bool TaskQueue::next(Index& task) {
 void run_job(Index tasks, int threads, void (*worker)(const void*, TaskQueue&), const void* state) {
   threads = static_cast<int>(std::min<Index>(threads, tasks));
   Job job(tasks, threads, worker, state);
-  if (threads > 1 && Pool::instance().try_run(job, threads)) {
+  if (threads > 1 && pool->try_run(job, threads)) {
     if (job.error) std::rethrow_exception(job.error);
     return;
   }
@@ -298,6 +302,18 @@ void check_interrupt() {
   ThreadState& self = this_thread;
   if (self.job != nullptr && self.job->failed.load(std::memory_order_relaxed)) throw JobEnded{};
   poll_if_due(self);
+}
+
+void ForkSafeMutex::lock() {
+  const auto take = [&] {
+    const int depth = fork_depth;
+    return holder_.exchange(depth) != depth;
+  };
+  if (take() || spin_until(take)) return;
+  while (!take()) {
+    check_interrupt();
+    std::this_thread::sleep_for(kSpinTime);
+  }
 }
 
 }  // namespace convops

@@ -1,6 +1,8 @@
 // The thread pool. Results never depend on how many threads share the tasks.
 #pragma once
 
+#include <atomic>
+
 #include "core/array.h"
 
 namespace convops {
@@ -65,5 +67,17 @@ class InterruptScope {
 // Throws if the job has been ended. Claiming a task does this; a task whose length grows with the
 // problem must also call it now and then.
 void check_interrupt();
+
+// A mutex that a forked child finds free, since the thread that held it does not exist there. What
+// it guards must therefore be valid at every moment. Waiting for it calls `check_interrupt`.
+class ForkSafeMutex {
+ public:
+  void lock();
+  void unlock() { holder_ = kNobody; }
+
+ private:
+  static constexpr int kNobody = -1;
+  std::atomic<int> holder_ = kNobody;  // the fork depth of the process in which it was taken
+};
 
 }  // namespace convops
