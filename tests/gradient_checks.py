@@ -4,12 +4,14 @@ import numpy as np
 from layer_strategies import channels_last, is_channels_last
 
 from pyconvops import autograd as ag
+from pyconvops._devices import device_of
 from pyconvops._transfers import download
 from pyconvops.autograd._specs import spec_of
 from pyconvops.graph._trace import placeholder, trace_graph, with_gradients
 
 # The relative errors to allow between two ways of running a short network.
 TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+TOLERANCES |= {"complex128": TOLERANCES["float64"], "complex64": TOLERANCES["float32"]}
 
 
 def normal(*shape, seed=0, dtype=np.float64):
@@ -24,6 +26,11 @@ def host(value):
     """The NumPy array of a Variable or of a CuPy array."""
     array = value.data if isinstance(value, ag.Variable) else value
     return download(array)
+
+
+def overwrite(array, values):
+    """Assign in place, on the array's own device."""
+    device_of(array).copy(values, array)
 
 
 def assert_close(result, expected, tolerance=None, floor=0):

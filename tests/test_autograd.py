@@ -10,7 +10,7 @@ import pytest
 from gradient_checks import assert_close, host, normal, normal_last
 
 import pyconvops as co
-from pyconvops import _cpu
+from pyconvops import _cpu, graph
 from pyconvops import autograd as ag
 
 
@@ -107,6 +107,56 @@ def test_gradients_share_no_memory():
     ga, gb = ag.grad((a + b).sum(), [a, b])
     ga.data[:] = 5
     assert gb.data.tolist() == [1] * 3
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        (lambda w, v: (w * w.grad).sum() + (w * w * w.grad).sum(), ([4, 12], [3, 4])),
+        (lambda w, v: (w * w * w.grad[::-1]).sum(), ([5, 6], [3, 4])),
+        (lambda w, v: (w * v.grad).sum() + (v * w.grad).sum(), ([4, 6], [4, 6])),
+        (lambda w, v: (w * w * ag.Variable(w.grad)).sum(), ([3, 10], [3, 4])),
+        (lambda w, v: ag.linear(w, w.grad[None]) + ag.linear(w, w.grad[None]), ([3, 6], [3, 4])),
+    ],
+)
+def test_backward_reads_each_grad_as_it_was(loss, expected, put):
+    w, v = (ag.Variable(put(np.array([1.0, 2.0]))) for _ in range(2))
+    grads = w.grad, v.grad = put(np.array([1.0, 2.0])), put(np.array([3.0, 4.0]))
+    loss(w, v).backward()
+    assert w.grad is grads[0] and v.grad is grads[1]
+    assert (host(w.grad).tolist(), host(v.grad).tolist()) == expected
+
+
+def test_gy_may_be_a_view_of_a_grad_that_two_leaves_share():
+    a, b = ag.Variable(np.zeros(2)), ag.Variable(np.zeros(2))
+    a.grad = b.grad = np.array([1.0, 2.0])
+    (a + b + a).backward(a.grad[::-1])
+    assert a.grad.tolist() == [7, 5]
+
+
+@pytest.mark.any_device
+def test_the_gradients_of_a_complex_power(put):
+    base, exponent = np.array([1 + 2j, 0, -1j]), np.array([0.5j, 2, 0])
+    a, b = ag.Variable(put(base)), ag.Variable(put(exponent))
+    ga, gb = ag.grad((a**b).sum(), [a, b])
+    assert_close(ga, np.conj([0.5j * (1 + 2j) ** (0.5j - 1), 0, 0]))
+    assert_close(gb, np.conj([(1 + 2j) ** 0.5j * np.log(1 + 2j), 0, np.log(-1j)]))
+
+
+def test_the_gradient_of_integers_is_real():
+    x = ag.Variable(np.array([1, 2]))
+    (x * (2 + 3j)).sum().backward()
+    assert_close(x.grad, np.array([2.0, 2.0]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("step", [4, 8, -4])
+def test_negation_at_the_strides_where_numpy_has_a_bug(dtype, step):
+    wide = (100 * normal(2, 4, 512)).astype(dtype)
+    for x in (wide[..., ::step], normal_last(2, abs(step), 64).astype(dtype)[:, :1]):
+        assert_close(-ag.Variable(x), 0 - x)
+        assert_close(graph.compile(lambda x: -(x * 2) + -x)(x), 0 - x * 2 - x)
 
 
 def test_grad_leaves_grad_alone_and_gives_zeros_for_an_unused_input():

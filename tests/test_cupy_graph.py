@@ -70,3 +70,16 @@ def test_threads_with_streams_of_their_own():
     with ThreadPoolExecutor(4) as pool:
         for factor, result in enumerate(pool.map(work, range(1, 5)), 1):
             assert_close(result, make_step(W, SCALE)(factor * X)[1][0])
+
+
+def test_one_function_on_two_gpus():
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    with cupy.cuda.Device(1):
+        far = cupy.asarray(X)
+    results = graph.compile(lambda a, b: (ag.relu(a * 2) + 1, ag.relu(b * 2) + 1))(
+        cupy.asarray(X), far
+    )
+    assert [result.device.id for result in results] == [0, 1]
+    for result in results:
+        assert_close(result, np.maximum(2 * X, 0) + 1)

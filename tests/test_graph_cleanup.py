@@ -70,3 +70,9 @@ def test_needless_copies_are_dropped():
 def test_a_product_with_one_that_broadcasts_stays():
     result = graph.compile(lambda x: x * np.broadcast_to(1.0, (2, 3)))(np.arange(3.0))
     assert result.tolist() == [[0, 1, 2]] * 2
+
+
+def test_a_complex_product_with_one_stays():
+    z = np.array([complex(np.inf, 1)])
+    with np.errstate(invalid="ignore"):
+        assert np.isnan((z * 1).imag) and np.isnan(graph.compile(lambda z: z * 1)(z).imag)

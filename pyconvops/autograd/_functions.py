@@ -1,6 +1,7 @@
 """The array functions, on Variables."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import accumulate
 from typing import Any, SupportsIndex
 
@@ -204,7 +205,10 @@ def ctc_loss(
         for name, value in given.items()
         if name not in traced
     }
-    op = _ops.CtcLoss(options | {"blank": blank}, tuple(traced))
+    options["blank"] = blank
+    if traced or is_traced(logits):  # a plan reads the options later, when they may have changed
+        options = deepcopy(options)
+    op = _ops.CtcLoss(options, tuple(traced))
     return apply(op, as_variable("logits", logits), *traced.values())
 
 

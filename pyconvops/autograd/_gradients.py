@@ -1,8 +1,12 @@
 """Walking back from a result, and adding up the gradients on the way."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NoReturn
+
+import numpy as np
 
 from .._arguments import as_bool, check_shape, show
 from .._dtypes import is_complex, is_integer
@@ -10,10 +14,10 @@ from .._errors import ShapeError
 from .._results import check_out
 from .._types import Array
 from . import _ops
-from ._nodes import compute
 from ._ops import Call, Op, View
 from ._ops.base import Term, check_one_device
-from ._specs import Spec, addressable, current, filled, gradient_type, spec_of
+from ._specs import Spec, addressable, byte_range, filled, gradient_type, spec_of
+from ._tracing import this_thread
 from ._variable import Variable, apply, as_operands, as_variable, is_traced, record
 
 
@@ -33,7 +37,7 @@ def _evaluate(term: Term) -> Any:
 
 def _fit(gradient: Variable, spec: Spec) -> Variable:
     """Undo the broadcasting and the promotion of an operand. An integer's gradient stays float."""
-    dtype = gradient.dtype if is_integer(spec.dtype) else spec.dtype
+    dtype = np.empty(0, gradient.dtype).real.dtype if is_integer(spec.dtype) else spec.dtype
     if gradient.shape != spec.shape:
         lengths = (None,) * (gradient.ndim - spec.ndim) + spec.shape
         axes = tuple(i for i, n in enumerate(gradient.shape) if lengths[i] != n)
@@ -65,14 +69,12 @@ class _Total:
         if self.sum is None:
             self.sum, self._is_own = term, is_new or term is not unfitted
         elif self._in_place and self._is_own:
-            with current(self._spec.device):
+            with self._spec.device.current():
                 self._spec.device.xp.add(self.sum._value, term._value, out=self.sum._value)
         else:
-            total = self.sum + term
-            if self._is_own and is_traced(total):  # keep the order, as adding in place would
-                spec = total._spec.dense(channels_last=self.sum._spec.is_channels_last)
-                total._value = replace(total._value, spec=spec)
-            self.sum, self._is_own = total, True
+            # An own sum keeps its order and its dtype, as it would if it were added to in place.
+            spec = self.sum._spec if self._is_own else None
+            self.sum, self._is_own = apply(_ops.add, self.sum, term, spec=spec), True
 
     def _accumulate(self, call: Call) -> bool:
         """Have the kernel add its result to the sum, if it can."""
@@ -82,7 +84,7 @@ class _Total:
         shape, dtype, _, device = call.op.result(*map(spec_of, arrays))
         if (shape, dtype) != (out.shape, out.dtype) or not device.is_addressable(out):
             return False
-        with current(device):
+        with device.current():
             call.op.run(device, out, *arrays, accumulate=True)
         return True
 
@@ -152,7 +154,7 @@ def _propagate(
 
 
 def _adds_in_place(y: Variable, gy: Variable, create_graph: bool) -> bool:
-    return not (create_graph or is_traced(y) or is_traced(gy))
+    return not (create_graph or this_thread.tracer or is_traced(y) or is_traced(gy))
 
 
 def _seed(y: Variable, gy: Any) -> Variable:
@@ -172,21 +174,40 @@ def _seed(y: Variable, gy: Any) -> Variable:
     return seed if seed.dtype == dtype else apply(_ops.Cast(dtype), seed)
 
 
+def _with_grad_in_use(leaves: list[Variable], inputs: Collection[Variable]) -> list[Variable]:
+    """The leaves whose `grad` may share memory with one of the inputs."""
+    leaves = [leaf for leaf in leaves if leaf.grad is not None]
+    if not leaves:
+        return []
+    starts, ends = zip(*sorted(byte_range(x._value) for x in inputs), strict=True)
+    furthest_end = list(accumulate(ends, max, initial=0))  # of the first so many inputs
+
+    def is_in_use(start: int, end: int) -> bool:
+        return bool(furthest_end[bisect_left(starts, end)] > start)
+
+    return [leaf for leaf in leaves if is_in_use(*byte_range(leaf.grad))]
+
+
 def backward(y: Variable, gy: Any) -> None:
-    if is_traced(y) or is_traced(gy):
+    seed = _seed(y, gy)
+    history = _history(y, lambda variable: variable._tracked and variable._op is None)
+    operands = (x for variable in history.values() for x in variable._operands)
+    inputs = {id(x): x for x in (y, seed, *operands)}.values()
+    if any(map(is_traced, inputs)):
         raise TypeError(
             "backward() cannot run on a traced value; use compile(fn, grad=...) or autograd.grad"
         )
-    seed = _seed(y, gy)
-    history = _history(y, lambda variable: variable._tracked and variable._op is None)
     leaves = [variable for variable in history.values() if variable._op is None]
     for leaf in leaves:
         if leaf.grad is not None:
             check_out(leaf._spec.device, leaf.grad, leaf.shape, gradient_type(leaf.dtype), "grad")
-        if leaf.grad is seed._value:
-            seed = record(compute(_ops.Cast(seed.dtype), [seed._value]))
     totals = {id(leaf): _Total(leaf._spec, True, leaf.grad) for leaf in leaves}
-    _propagate(history, y, seed, totals, create_graph=False)
+    # A grad that is still to be read must not change, so its terms are summed apart until the end.
+    apart = {id(leaf): _Total(leaf._spec, True) for leaf in _with_grad_in_use(leaves, inputs)}
+    _propagate(history, y, seed, totals | apart, create_graph=False)
+    sums = {key: total.result() for key, total in apart.items()}
+    for key, term in sums.items():
+        totals[key].add(term)
     for leaf in leaves:
         leaf.grad = totals[id(leaf)].result()._value
 

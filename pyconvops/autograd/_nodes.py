@@ -6,7 +6,7 @@ from itertools import count
 
 from .._types import Array
 from ._ops import Copy, Op, Reshape, View
-from ._specs import Spec, addressable, current, spec_of
+from ._specs import Spec, addressable, spec_of
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -54,7 +54,7 @@ def compute(op: Op, arrays: Sequence[Array], spec: Spec | None = None) -> Array:
     """The op's result, in a new array of `spec` unless it is a view."""
     if spec is None:
         spec = op.result(*map(spec_of, arrays))
-    with current(spec.device):
+    with spec.device.current():
         if isinstance(op, View):
             return op.view(*arrays)
         out = spec.allocate()

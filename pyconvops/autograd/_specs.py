@@ -1,12 +1,11 @@
 """What is known of an array without its values: shape, dtype, strides and device."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-from .._devices import HOST, Device, device_of
+from .._devices import Device, device_of
 from .._dtypes import FLOAT64, DType, is_integer, native
 from .._operands import converted
 from .._types import Array, Shape
@@ -127,9 +126,15 @@ def addressable(array: Array) -> Array:
     return array if device.is_addressable(array) else converted(device, array, native(array.dtype))
 
 
-def current(device: Any) -> AbstractContextManager[Any]:
-    """Within this, CuPy's own functions run on `device`."""
-    return nullcontext() if device is HOST else device.xp.cuda.Device(device.index)
+def byte_range(array: Array) -> tuple[int, int]:
+    """The lowest address of the array, and the one after its highest."""
+    low = high = device_of(array).address(array)
+    for length, step in zip(array.shape, array.strides, strict=True):
+        if step < 0:
+            low += (length - 1) * step
+        else:
+            high += (length - 1) * step
+    return low, high + array.itemsize
 
 
 def filled(spec: Spec, value: Any) -> Array:

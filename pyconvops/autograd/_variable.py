@@ -10,11 +10,13 @@ from .._arguments import as_bool, as_int, is_sequence, show
 from .._dtypes import FLOAT64, DType, is_complex, is_integer
 from .._errors import ShapeError
 from .._operands import as_array, check_dtype
+from .._transfers import download
 from .._types import Array, IntsLike, Result, Shape
 from . import _ops
 from ._nodes import Node, compute, constant_node, trace
 from ._ops import Op
 from ._specs import Spec, filled, spec_of
+from ._tracing import this_thread
 
 
 class Variable:
@@ -28,11 +30,6 @@ class Variable:
     data : array
         A NumPy or CuPy array, which is shared and not copied.
 
-    Attributes
-    ----------
-    grad : array or None
-        The sum of what `backward` has found for this Variable, if it was made from an array.
-
     Examples
     --------
     >>> from pyconvops import autograd as ag
@@ -43,33 +40,65 @@ class Variable:
     """
 
     __module__ = "pyconvops.autograd"
-    __slots__ = ("__weakref__", "_op", "_operands", "_tracked", "_value", "grad")
+    __slots__ = ("__weakref__", "_grad", "_op", "_operands", "_stored", "_tracked")
     __array_ufunc__ = None  # so that array * variable comes to __rmul__
 
-    grad: Any  # an array or None
-    _value: Array  # or a Node, while a function is traced
+    _grad: Any  # an array or None
+    _stored: Array  # or a Node, while a function is traced
     _tracked: bool  # whether it is a leaf or depends on one; otherwise it is a constant
     _op: Op | None
     _operands: tuple["Variable", ...]
 
     def __init__(self, data: Array) -> None:
-        self._value = value_of("data", data)
-        self._tracked, self._op, self._operands, self.grad = True, None, (), None
+        self._start(value_of("data", data), True)
+
+    def _start(
+        self, value: Array, tracked: bool, op: Op | None = None, operands: tuple[Any, ...] = ()
+    ) -> None:
+        self._stored, self._grad = value, None
+        self._tracked, self._op, self._operands = tracked, op, operands
+        if tracer := this_thread.tracer:
+            tracer.adopt(self)
+
+    @property
+    def _value(self) -> Array:
+        """What ops read. To a function that is traced, a Variable from outside holds a Node."""
+        tracer = this_thread.tracer
+        return self._stored if tracer is None else tracer.value_of(self)
+
+    @_value.setter
+    def _value(self, value: Array) -> None:
+        if tracer := this_thread.tracer:
+            tracer.assign(self, value)
+        else:
+            self._stored = value
 
     @property
     def data(self) -> Result:
         """The array."""
-        if type(self._value) is Node:
+        tracer = this_thread.tracer
+        value = self._stored if tracer is None else tracer.data_of(self)
+        if type(value) is Node:
             raise TypeError(
                 "a traced value has a shape and a dtype but no data, so Python control flow and "
                 "NumPy's functions cannot use it. Use autograd's functions on it, or return it "
                 "from the compiled function and decide outside"
             )
-        return self._value
+        return value
 
     @data.setter
     def data(self, data: Array) -> None:
         self._value = value_of("data", data)
+
+    @property
+    def grad(self) -> Any:
+        """The sum of what `backward` has found for this Variable if it is a leaf, or None."""
+        tracer = this_thread.tracer
+        return self._grad if tracer is None else tracer.grad_of(self)
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        self._grad = grad
 
     @property
     def shape(self) -> Shape:
@@ -77,7 +106,8 @@ class Variable:
 
     @property
     def dtype(self) -> DType:
-        return self._value.spec.dtype if type(self._value) is Node else self._value.dtype
+        value = self._value
+        return value.spec.dtype if type(value) is Node else value.dtype
 
     @property
     def ndim(self) -> int:
@@ -85,7 +115,8 @@ class Variable:
 
     @property
     def _spec(self) -> Spec:
-        return self._value.spec if type(self._value) is Node else spec_of(self._value)
+        value = self._value
+        return value.spec if type(value) is Node else spec_of(value)
 
     def zero_grad(self) -> None:
         """Set `grad` to None."""
@@ -188,21 +219,24 @@ class Variable:
     # Each of these reads `data`, and so explains itself to a function that is being traced.
 
     def __bool__(self) -> bool:
-        return bool(self.data)
+        return bool(download(self.data))
 
     def __float__(self) -> float:
-        return float(self.data.item())
+        return float(download(self.data).item())
 
     def __int__(self) -> int:
-        return int(self.data.item())
+        return int(download(self.data).item())
 
     def __index__(self) -> int:
-        return operator.index(self.data)
+        return operator.index(download(self.data))
 
     def __eq__(self, other: object) -> bool:
-        if not (other is None or isinstance(other, Variable)) or is_traced(other):
+        if not (other is None or isinstance(other, Variable)):
             self._refuse()
-        return self.data is not None and self is other
+        for variable in (self, other):
+            if variable is not None and type(variable._stored) is Node:
+                variable._refuse()
+        return self is other
 
     __hash__ = object.__hash__
 
@@ -254,9 +288,10 @@ def value_of(name: str, data: Any) -> Array:
 def record(value: Array, op: Op | None = None, operands: tuple[Variable, ...] = ()) -> Variable:
     """A Variable for the result of `op`. It is a constant unless one of the operands is tracked."""
     variable = Variable.__new__(Variable)
-    variable._value, variable.grad = value, None
-    variable._tracked = any(operand._tracked for operand in operands)
-    variable._op, variable._operands = (op, operands) if variable._tracked else (None, ())
+    if any(operand._tracked for operand in operands):
+        variable._start(value, True, op, operands)
+    else:
+        variable._start(value, False)
     return variable
 
 
@@ -291,12 +326,20 @@ def as_operands(operands: Sequence[Any]) -> tuple[Variable, ...]:
 
 
 def as_node(variable: Variable) -> Node:
-    return variable._value if type(variable._value) is Node else constant_node(variable._value)
+    value, tracer = variable._value, this_thread.tracer
+    if type(value) is Node:
+        return value
+    return constant_node(value) if tracer is None else tracer.constant(value)
 
 
-def apply(op: Op, *operands: Any) -> Variable:
-    """Run an op on Variables, arrays and numbers, or trace it if one of them is traced."""
+def apply(op: Op, *operands: Any, spec: Spec | None = None) -> Variable:
+    """Run an op on Variables, arrays and numbers, or trace it if one of them is traced.
+
+    `spec` describes the result, where the op is not to decide that.
+    """
     variables = as_operands(operands)
-    if any(map(is_traced, variables)):
-        return record(trace(op, *map(as_node, variables)), op, variables)
-    return record(compute(op, [variable._value for variable in variables]), op, variables)
+    values = [variable._value for variable in variables]
+    if Node not in map(type, values):
+        return record(compute(op, values, spec), op, variables)
+    nodes = tuple(map(as_node, variables))
+    return record(trace(op, *nodes) if spec is None else Node(spec, op, nodes), op, variables)

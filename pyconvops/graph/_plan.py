@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._devices import HOST
+from .._devices import HOST, Device
 from .._transfers import download
 from .._types import Array
 from ..autograd._nodes import Node
 from ..autograd._ops import View
-from ..autograd._specs import Spec, current
+from ..autograd._specs import Spec
 from . import _display
 from ._graph import Graph, SecondResult, base_of
 from ._passes.memory import ALIGNMENT, plan_memory
@@ -28,8 +28,8 @@ class Plan:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        devices = [node.spec.device for node in graph.nodes if node.spec.device is not HOST]
-        self._device = devices[0] if devices else HOST
+        gpus = dict.fromkeys(x.spec.device for x in graph.nodes if x.spec.device is not HOST)
+        self._device = next(iter(gpus), HOST)
         self._arena = plan_memory(graph, self._device)
         self._idle: list[Frame] = []
 
@@ -54,11 +54,15 @@ class Plan:
             node.operands[0]: slot[node] for node in graph.nodes if node.op == SecondResult()
         }
         self._steps = [
-            (_kernel(node), [slot[x] for x in (node, *node.operands)], seconds.get(node))
+            (
+                _kernel(node, self._device),
+                [slot[x] for x in (node, *node.operands)],
+                seconds.get(node),
+            )
             for node in graph.steps
         ]
-        if self._device is not HOST:
-            download(self._device.empty((1,), _BYTE))  # calls on any stream read the constants
+        for gpu in gpus:
+            download(gpu.empty((1,), _BYTE))  # calls on any stream read the constants
 
     @property
     def ops(self) -> list[str]:
@@ -94,7 +98,7 @@ class Plan:
 
     def _run(self, arguments: Sequence[Array]) -> list[Array]:
         """Each call has an arena to itself, so any number may run at once."""
-        with current(self._device):
+        with self._device.current():
             try:
                 frame = self._idle.pop()
             except IndexError:
@@ -118,9 +122,16 @@ class Plan:
         return [arrays[slot] for slot in self._outputs]
 
 
-def _kernel(node: Node) -> Callable[..., Any]:
+def _kernel(node: Node, current: Device) -> Callable[..., Any]:
     assert node.op is not None
-    return partial(node.op.run, node.spec.device)
+    device = node.spec.device
+    run = partial(node.op.run, device)
+    return run if device in (current, HOST) else partial(_run_on, device, run)
+
+
+def _run_on(device: Device, run: Callable[..., None], *arrays: Array, **options: Any) -> None:
+    with device.current():
+        run(*arrays, **options)
 
 
 def _place(spec: Spec, block: Array, offset: int) -> Array:

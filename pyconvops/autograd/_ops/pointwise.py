@@ -57,6 +57,20 @@ class Arithmetic(Pointwise):
         return self.name == "add"
 
 
+class _Negative(Arithmetic):
+    """NumPy 2.4's `negative` is wrong for some loops in which both arrays are strided.
+
+    The result has no gaps, so with an operand of the same strides the loop is never such a one.
+    """
+
+    def run(self, device: Device, out: Array, *operands: Array, **_: Any) -> None:
+        (x,) = operands
+        if x.strides != out.strides:
+            device.copy(x, out)
+            x = out
+        super().run(device, out, x)
+
+
 @cache
 def _ufunc_type(name: str, *dtypes: DType) -> DType:
     dtype: DType = getattr(np, name)(*(np.empty(0, dtype) for dtype in dtypes)).dtype
@@ -68,10 +82,14 @@ subtract = Arithmetic("subtract")
 multiply = Arithmetic("multiply")
 divide = Arithmetic("divide")
 power = Arithmetic("power")
-negative = Arithmetic("negative")
+negative = _Negative("negative")
 _log = Arithmetic("log")
-_is_zero = Arithmetic("logical_not")
+_equal = Arithmetic("equal")
 _conjugate = Arithmetic("conjugate")
+
+
+def _is_zero(x: Term) -> Term:
+    return _equal(x, 0)  # CuPy's logical_not takes no complex numbers
 
 
 def _chain(gy: Term, derivative: Term, op: Arithmetic = multiply) -> Term:
@@ -94,7 +112,7 @@ _RULES: dict[Op, tuple[Any, ...]] = {
     ),
     negative: (lambda gy, y, a: negative(gy),),
     _log: (lambda gy, y, a: _chain(gy, a, divide),),
-    _is_zero: (lambda gy, y, a: None,),
+    _equal: (lambda gy, y, a, b: None, lambda gy, y, a, b: None),
     _conjugate: (lambda gy, y, a: _conjugate(gy),),
 }
 

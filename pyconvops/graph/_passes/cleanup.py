@@ -5,6 +5,7 @@ Dead nodes need no rule: a graph holds only what its outputs need.
 
 from collections.abc import Hashable
 
+from ..._dtypes import is_complex
 from ..._transfers import download
 from ...autograd._nodes import Node, compute, constant_node
 from ...autograd._ops import Cast, Copy, Reshape, Transpose, divide, multiply
@@ -56,8 +57,10 @@ def _simplified(node: Node) -> Node:
         return first
     if isinstance(node.op, Cast) and node.spec.dtype == first.spec.dtype:
         return first
-    is_scaling = node.op in (multiply, divide)
-    if is_scaling and node.spec == first.spec and _is_one(node.operands[1]):
+    # A complex product with 1 is no identity: it multiplies an infinite part by 0.
+    if node.op not in (multiply, divide) or is_complex(node.spec.dtype):
+        return node
+    if node.spec == first.spec and _is_one(node.operands[1]):
         return first
     if node.op == multiply and node.spec == node.operands[1].spec and _is_one(first):
         return node.operands[1]
@@ -68,4 +71,5 @@ def _is_one(node: Node) -> bool:
     """Whether this is the number 1, perhaps broadcast, as the gradient of a sum is."""
     if not node.is_constant or any(node.spec.strides) or node.spec.size == 0:
         return False
-    return bool(node.constant[(0,) * node.spec.ndim] == 1)
+    first = (0,) * node.spec.ndim
+    return bool(download(node.constant[(*first, ...)]) == 1)
