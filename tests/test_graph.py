@@ -6,10 +6,20 @@ import threading
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
-from gradient_checks import assert_as_eager, assert_close, eager, flat, host, normal, normal_last
+from gradient_checks import (
+    assert_as_eager,
+    assert_close,
+    eager,
+    flat,
+    host,
+    normal,
+    normal_last,
+    overwrite,
+)
 from layer_strategies import FLOATS, LAYOUTS
 
 import pyconvops as co
@@ -86,6 +96,25 @@ def test_other_arguments_steer_the_trace():
     assert compiled(np.ones(1), 0, scale=3) == -1
 
 
+def test_keywords_keep_their_order():
+    compiled = graph.compile(lambda **parts: ag.concatenate(list(parts.values())))
+    one, two = np.array([1.0]), np.array([2.0])
+    assert compiled(b=one, a=two).tolist() == [1, 2]
+    assert compiled(a=two, b=one).tolist() == [2, 1]
+    assert compiled(self=two, fn=one).tolist() == [2, 1]
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("makes", list(product([normal, normal_last], repeat=4)))
+def test_a_sum_of_gradients_has_the_eager_order(makes, put):
+    x, a, b, c = (put(make(2, 3, 4, seed=seed)) for seed, make in enumerate(makes))
+
+    def fn(x):
+        return (x * a).sum() + (x * b).sum() + (x * x * c).mean() + (x * c).sum()
+
+    assert_as_eager(graph.compile(fn, grad=(0,)), fn, [x], (0,))
+
+
 def test_the_plans_used_longest_ago_are_dropped():
     fn = Counted(lambda x: x + 1)
     compiled = graph.compile(fn)
@@ -107,7 +136,7 @@ def test_results_are_the_caller_s_own(put):
     compiled, x = graph.compile(fn), put(normal(4, seed=1))
     results = [*compiled(x), *compiled(x), x, constant]
     for i, result in enumerate(results):
-        result[...] = i
+        overwrite(result, i)
     assert all((host(result) == i).all() for i, result in enumerate(results))
 
 

@@ -1,8 +1,10 @@
 """The pass that moves ops into the layers' kernels."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from gradient_checks import assert_as_eager, normal, traced
+from gradient_checks import assert_as_eager, host, normal, traced
 
 from pyconvops import autograd as ag
 from pyconvops import graph
@@ -104,8 +106,71 @@ def test_scaled_float16_weights_neither_vanish_nor_overflow(size, scale, put):
     assert ops(lambda x: conv(x, w) * scale, x) == ["conv"]
 
 
-def test_an_infinite_scale_gives_infinities_and_no_nan():
-    assert np.isinf(graph.compile(lambda x: conv(x) * np.inf)(X)).all()
+def assert_each_as_eager(fn, constants, arguments, tolerance):
+    """Each value by itself, so that a large one cannot hide the error of a small one."""
+    with np.errstate(all="ignore"):
+        expected = host(fn(*map(ag.Variable, constants + arguments)))
+        compiled = graph.compile(partial(fn, *constants))
+        for _ in range(2):
+            np.testing.assert_allclose(host(compiled(*arguments)), expected, rtol=tolerance)
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("are_arguments", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "x", "w", "b", "scale"),
+    [
+        (np.float32, 1e-3, 10, 0, 1e38),
+        (np.float32, 1e-3, 1e38, 0, 10),
+        (np.float32, 1e30, 1e-30, 0, 1e-20),
+        (np.float32, 1e30, 1e-37, 0, 1e-6),
+        (np.float32, 1e30, 1e-30, 0, [1, 1e-20]),
+        (np.float32, 1e37, -1, 5e37, 10),
+        (np.float32, np.inf, 1e-40, 0, 1e-6),
+        (np.float32, 1, 1, 1, [0, 1]),
+        (np.float32, np.inf, 1, 1, [0, 1]),
+        (np.float32, 1, [np.inf, 1], 1, [0, 1]),
+        (np.float32, 1, [0, 1], 1, [np.inf, 1]),
+        (np.float32, 1, 1, -1, [np.nan, -np.inf]),
+        (np.float64, 1e-10, 1e305, 0, 1e6),
+        (np.float64, 1e300, 1e-300, 0, [1, 1e-30]),
+        (np.float16, 1e-3, 100, 0, 1e4),
+        (np.float16, 1e4, 1e-2, 0, [1, 1e-5]),
+    ],
+)
+def test_folding_keeps_numbers_in_range(dtype, x, w, b, scale, are_arguments, put):
+    def per_channel(value, *shape):
+        return put(np.full((*shape, 2), value, dtype).T.copy())
+
+    x, w, b = put(np.full((1, 4, 8), x, dtype)), per_channel(w, 1, 4), per_channel(b)
+    with np.errstate(all="ignore"):
+        factor, divisor = per_channel(scale, 1), per_channel(np.divide(1, scale), 1)
+    constants, arguments = ([], [w, b, x]) if are_arguments else ([w, b], [x])
+    tolerance = 20 * np.finfo(dtype).eps
+    for scaled in (lambda y: y * factor, lambda y: y / divisor):
+        assert_each_as_eager(
+            lambda w, b, x, scaled=scaled: scaled(ag.conv(x, w, b)), constants, arguments, tolerance
+        )
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("are_arguments", [False, True])
+def test_biases_whose_sum_overflows_stay_apart(are_arguments, put):
+    x, w, b = (put(np.float32(array)) for array in ([[-3e38]], [[1]], [3e38]))
+    constants, arguments = ([], [b, x]) if are_arguments else ([b], [x])
+    assert_each_as_eager(lambda b, x: ag.linear(x, w, b) + 3e38, constants, arguments, 1e-6)
+
+
+def test_dead_channels_do_not_prevent_folding():
+    x, w, b, scale = (a.astype(np.float32) for a in (X, W, B, GAMMA))
+    scale[0], scale[1], b[1] = 0, 1e-20, 1e-30
+    assert ops(lambda x: ag.relu(conv(x, w, b) * scale), x) == ["conv+relu"]
+
+
+@pytest.mark.any_device
+def test_scaled_float16_weights_keep_the_digits_of_a_float32_result(put):
+    x, w = put(X.astype(np.float32)), put(W.astype(np.float16))
+    assert ops(lambda x: conv(x, w) * 1.1, x) == ["conv"]
 
 
 @pytest.mark.any_device

@@ -58,6 +58,51 @@ def test_a_forked_child_gets_the_same_bits():
     assert run_code(code) == str([0] * 6)
 
 
+def test_a_child_may_be_forked_during_a_trace():
+    code = """
+        import threading
+        from fresh_python import status_of_fork
+        from pyconvops import graph
+        tracing, forked = threading.Event(), threading.Event()
+
+        @graph.compile
+        def double(x):
+            if threading.current_thread() is not threading.main_thread():
+                tracing.set()
+                forked.wait()
+            return 2 * x
+
+        threading.Thread(target=double, args=(np.ones(1),)).start()
+        tracing.wait()
+        print(status_of_fork(lambda: double(np.ones(1)) == 2))
+        forked.set()
+    """
+    assert run_code(code) == "0"
+
+
+@pytest.mark.parametrize(
+    ("x", "w"), [((1, 512, 8, 8), (512, 512, 3, 3)), ((1, 16, 4096), (16, 16, 2047))], ids=str
+)
+def test_a_child_may_be_forked_while_weights_are_packed(x, w):
+    """The first call of a plan spends most of its time on that. The second case is an FFT's."""
+    code = f"""
+        import threading, time
+        from fresh_python import status_of_fork
+        from pyconvops import autograd as ag, graph
+        x, w = (np.random.default_rng(0).standard_normal(s, np.float32) for s in ({x}, {w}))
+        expected, statuses = graph.compile(lambda x: ag.conv(x, w))(x), []
+        for delay in (0.0005, 0.001, 0.002, 0.004, 0.008):
+            compiled = graph.compile(lambda x: ag.conv(x, w))
+            compiled.plan(x)
+            (thread := threading.Thread(target=compiled, args=(x,))).start()
+            time.sleep(delay)
+            statuses.append(status_of_fork(lambda: np.array_equal(compiled(x), expected)))
+            thread.join()
+        print(statuses)
+    """
+    assert run_code(code) == str([0] * 5)
+
+
 # The signal comes from a Python thread, which runs only if the call has released the GIL. The delay
 # is in CPU time, which a busy machine does not stretch: under a second on each of two threads.
 INTERRUPTING = f"""{PRELUDE}

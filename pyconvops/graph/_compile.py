@@ -1,146 +1,215 @@
-"""The compiled function: a plan for each kind of call."""
+"""Compiled functions and methods."""
 
 import functools
-import threading
+import inspect
+import sys
+import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from itertools import count
-from typing import Any, SupportsIndex
-
-import numpy as np
+from types import MethodType
+from typing import Any, SupportsIndex, TypeAlias
 
 from .._arguments import as_int, show
-from .._cpu import are_plain
-from .._devices import is_cupy
-from .._log_weights import LogWeights
 from .._types import Array
 from ..autograd import Variable
-from ..autograd._specs import addressable, spec_of
-from ..autograd._variable import is_traced, value_of
-from ._passes import optimize
+from ..autograd._specs import filled, spec_of
+from ..autograd._tracing import this_thread
+from ..autograd._variable import is_traced
+from ._arguments import as_array, as_inner_argument, is_array, static_key
 from ._plan import Plan
-from ._trace import placeholder, trace_graph, with_gradients
+from ._programs import Program, Programs
+from ._trace import flatten, trace_function, with_gradients
 
 MAX_PLANS = 32
+# Of instances that cannot be referred to weakly, and which their plans therefore keep alive.
+_MAX_HELD_INSTANCES = 32
 
-
-@dataclass
-class _Entry:
-    plan: Plan
-    nest: Callable[..., Any]
-    last_used: int = 0
+# A call's arguments, by position or by keyword, in the caller's order.
+_Given: TypeAlias = dict[int | str, Any]
 
 
 class Compiled:
     """What `compile` returns."""
 
-    def __init__(self, fn: Callable[..., Any], grad: tuple[int, ...] | None) -> None:
-        functools.update_wrapper(self, fn, updated=())
-        self._fn, self._grad = fn, grad
-        self._entries: dict[Hashable, _Entry] = {}
-        self._clock = count()
-        self._tracing = threading.RLock()
+    _fn: Callable[..., Any]
+    _grad: tuple[int, ...] | None
+    _programs: Programs
+    _leading: tuple[Any, ...] = ()  # the arguments that `fn` gets before those of the call
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if any(map(is_traced, (*args, *kwargs.values()))):
-            return self._inline(args, kwargs)
-        entry, arrays = self._find(args, kwargs)
-        return entry.nest(entry.plan._run(arrays))
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given: _Given = dict(enumerate(args)) | kwargs
+        if this_thread.tracer or any(map(is_traced, given.values())):
+            return self._inline(given)
+        program, arrays = self._find(given)
+        return program.run(arrays)
 
-    def plan(self, *args: Any, **kwargs: Any) -> Plan:
+    def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The plan that a call with these arguments runs."""
-        return self._find(args, kwargs)[0].plan
+        return self._find(dict(enumerate(args)) | kwargs)[0].plan
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._fn, self._grad)  # plans are made again where they are needed
-
-    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Entry, list[Array]]:
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **dict(sorted(kwargs.items()))}
-        arrays = {name: _as_array(name, x) for name, x in given.items() if _is_array(x)}
-        key = tuple(
-            (name, spec_of(arrays[name]) if name in arrays else _static_key(name, value))
-            for name, value in given.items()
+    def _find(self, given: _Given) -> tuple[Program, list[Array]]:
+        arrays: _Given = {}
+        kinds: list[Hashable] = []
+        for name, value in given.items():
+            if is_array(value):
+                arrays[name] = array = as_array(name, value)
+                kinds.append((name, spec_of(array)))
+            else:
+                kinds.append((name, static_key(name, value)))
+        key = tuple(kinds)
+        program, closed_over = self._programs.find(key) or self._programs.add(
+            key, functools.partial(self._trace, given, arrays)
         )
-        entry = self._entries.get(key)
-        if entry is None:
-            with self._tracing:
-                entry = self._entries.get(key) or self._add(key, given, arrays)
-        entry.last_used = next(self._clock)
-        return entry, list(arrays.values())
+        return program, [*arrays.values(), *closed_over]
 
-    def _add(self, key: Hashable, given: dict[Any, Any], arrays: dict[Any, Array]) -> _Entry:
-        inputs = {name: placeholder(spec_of(array)) for name, array in arrays.items()}
-        given = given | inputs
-        args = [value for name, value in given.items() if isinstance(name, int)]
-        kwargs = {name: value for name, value in given.items() if isinstance(name, str)}
-        graph, nest = trace_graph(list(inputs.values()), self._inline(args, kwargs))
-        entry = _Entry(Plan(optimize(graph)), nest, next(self._clock))
-        if len(self._entries) >= MAX_PLANS:
-            del self._entries[min(self._entries.items(), key=lambda item: item[1].last_used)[0]]
-        self._entries[key] = entry
-        return entry
+    def _trace(self, given: _Given, arrays: _Given) -> Program:
+        def on_placeholders(*placeholders: Variable) -> Any:
+            return self._evaluate(given | dict(zip(arrays, placeholders, strict=True)))
 
-    def _inline(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """The result as traced values, for this function's graph or for a caller's."""
+        return Program(*trace_function(on_placeholders, list(map(spec_of, arrays.values()))))
+
+    def _inline(self, given: _Given) -> Any:
+        """Run as a part of the caller's trace, which may differentiate the results."""
+        inner = {name: as_inner_argument(name, value) for name, value in given.items()}
+        result = self._evaluate(inner, create_graph=True)
+        if any(isinstance(value, Variable) for value in given.values()):
+            return result
+        variables: list[Variable] = []
+        nest = flatten(result, variables)
+        if any(map(is_traced, variables)):
+            return nest(variables)
+        # From constants alone come new arrays, as in any other call.
+        return nest([filled(x._spec.compact(), x.data) for x in variables])
+
+    def _evaluate(self, given: _Given, create_graph: bool = False) -> Any:
+        """Call `fn`, whose arrays have become Variables, and add the gradients."""
+        args = [*self._leading, *(x for name, x in given.items() if isinstance(name, int))]
+        kwargs = {name: x for name, x in given.items() if isinstance(name, str)}
         if self._grad is None:
             return self._fn(*args, **kwargs)
-        args = list(args)
         for position in self._grad:
             if position >= len(args):
                 raise ValueError(
                     f"grad names argument {position}, but the call has {len(args)} positional ones"
                 )
-            if not _is_array(args[position]):
+            if not isinstance(args[position], Variable):
                 raise TypeError(
                     f"grad names argument {position}, which is not an array: {show(args[position])}"
                 )
-            args[position] = Variable(args[position])
-        return with_gradients(self._fn(*args, **kwargs), [args[i] for i in self._grad])
+        xs = [args[position] for position in self._grad]
+        return with_gradients(self._fn(*args, **kwargs), xs, create_graph)
 
 
-def _is_array(value: Any) -> bool:
-    if isinstance(value, (np.ndarray, Variable)) or is_cupy(value):
-        return True
-    is_convertible = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
-    return is_convertible and not isinstance(value, (np.generic, LogWeights, type))
-
-
-def _as_array(name: int | str, value: Any) -> Array:
-    return value if are_plain((value,), False) else addressable(value_of(f"argument {name}", value))
-
-
-def _static_key(name: int | str, value: Any) -> tuple[Any, Any]:
-    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, as fn can."""
-    if isinstance(value, tuple):
-        return type(value), tuple(_static_key(name, item) for item in value)
-    if isinstance(value, (float, complex, np.inexact)):
-        return type(value), np.asarray(value).tobytes()
-    if _is_array(value):
-        raise TypeError(
-            f"argument {name} holds an array; pass each array as an argument of its own"
+class CompiledFunction(Compiled):
+    def __init__(self, fn: Callable[..., Any], grad: tuple[int, ...] | None) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._grad, self._programs = fn, grad, Programs(MAX_PLANS)
+        self._is_method = _is_method(fn)
+        self._by_instance: dict[int, tuple[weakref.ref[Any], Programs]] = {}
+        self._by_held_instance = functools.lru_cache(_MAX_HELD_INSTANCES)(
+            lambda method: Programs(MAX_PLANS)
         )
-    try:
-        hash(value)
-    except TypeError:
-        raise TypeError(
-            f"argument {name} must be an array or hashable, got {show(value)}"
-        ) from None
-    return type(value), value
+
+        # A decorator has taken the name under which pickle would look for fn. This function has a
+        # name that leads to it, and can also be pickled by value, as cloudpickle does in __main__.
+        def get_fn() -> Callable[..., Any]:
+            return fn
+
+        get_fn.__module__ = self.__module__
+        get_fn.__qualname__ = f"{getattr(fn, '__qualname__', '')}._get_fn"
+        self._get_fn = get_fn
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Compiled:
+        if instance is None or not self._is_method:
+            return self
+        return CompiledMethod(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Plans are left out, and made again where they are needed."""
+        if _named_like(self._fn) is self:
+            return _restore_decorated, (self._get_fn, self._grad)
+        return CompiledFunction, (self._fn, self._grad)
+
+    def _programs_of(self, instance: Any) -> Programs:
+        """Each instance has its own, which go when it does. A copy of it starts with none."""
+        known, key = self._by_instance, id(instance)
+        if key not in known:
+            try:
+                reference = weakref.ref(instance, lambda _: known.pop(key, None))
+            except TypeError:
+                # A bound method is hashable by its instance's identity.
+                return self._by_held_instance(MethodType(self._fn, instance))
+            known.setdefault(key, (reference, Programs(MAX_PLANS)))
+        return known[key][1]
 
 
-def compile(fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None) -> Compiled:
+class CompiledMethod(Compiled):
+    """A compiled function that is bound to an instance, which `fn` treats as closed over."""
+
+    def __init__(self, function: CompiledFunction, instance: Any) -> None:
+        self.__func__, self.__self__, self._leading = function, instance, (instance,)
+        self._fn, self._grad = function._fn, function._grad
+        self._programs = function._programs_of(instance)
+        self.__wrapped__ = MethodType(self._fn, instance)
+        self.__name__, self.__qualname__ = self._fn.__name__, self._fn.__qualname__
+        self.__doc__ = self._fn.__doc__
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, CompiledMethod):
+            return NotImplemented
+        return self.__func__ is other.__func__ and self.__self__ is other.__self__
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, id(self.__self__)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self == getattr(self.__self__, self.__name__, None):
+            return getattr, (self.__self__, self.__name__)
+        return CompiledMethod, (self.__func__, self.__self__)
+
+
+def _is_method(fn: Callable[..., Any]) -> bool:
+    """Whether `fn` was written as a method. Any other stays unbound as a class's attribute."""
+    if isinstance(fn, CompiledFunction):
+        return fn._is_method
+    if not inspect.isfunction(fn):
+        return False
+    scope, _, name = fn.__qualname__.rpartition(".")
+    is_defined_in_class = scope and not scope.endswith(">") and name != "<lambda>"
+    return bool(is_defined_in_class) or next(iter(inspect.signature(fn).parameters), "") == "self"
+
+
+def _named_like(fn: Callable[..., Any]) -> Any:
+    """What the function's name leads to, or None."""
+    found = sys.modules.get(getattr(fn, "__module__", ""))
+    for name in getattr(fn, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _restore_decorated(get_fn: Callable[[], Any], grad: tuple[int, ...] | None) -> Compiled:
+    named = _named_like(fn := get_fn())
+    if isinstance(named, CompiledFunction) and named._fn is fn:
+        return named
+    return CompiledFunction(fn, grad)
+
+
+def compile(
+    fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None
+) -> CompiledFunction:
     """Trace a function, and run it from a plan that is fused, laid out and packed.
 
     The function is traced once for each set of shapes, dtypes and memory orders of its array
     arguments, and for each value of its other arguments, which must be hashable. Arrays that it
-    closes over are constants, and must not change afterwards.
+    closes over are constants, and must not change afterwards. Variables that it closes over are
+    read at every call. As a decorator, this also takes a method.
 
     Parameters
     ----------
     fn : callable
         Written with the functions of `pyconvops.autograd`. It returns one value or a tuple.
     grad : tuple of int, optional
-        The positions of the arguments whose gradients are wanted. `fn` must return a scalar.
+        The positions of the arguments whose gradients are wanted, among which a method's `self`
+        is 0. `fn` must return a scalar.
 
     Returns
     -------
@@ -158,10 +227,10 @@ def compile(fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None)
     if not callable(fn):
         raise TypeError(f"fn must be callable, got {show(fn)}")
     if grad is None:
-        return Compiled(fn, None)
+        return CompiledFunction(fn, None)
     if not isinstance(grad, (tuple, list, range)):
         raise TypeError(f"grad must be a tuple of argument positions, got {show(grad)}")
     positions = tuple(as_int("grad", position) for position in grad)
     if any(position < 0 for position in positions):
         raise ValueError(f"grad must hold argument positions from 0 up, got {positions}")
-    return Compiled(fn, positions)
+    return CompiledFunction(fn, positions)

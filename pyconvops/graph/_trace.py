@@ -1,8 +1,8 @@
 """From a function and its arguments to a graph, with the gradients that were asked for."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, TypeAlias
 
 from .._arguments import show
 from .._errors import ShapeError
@@ -11,6 +11,10 @@ from ..autograd._nodes import Node
 from ..autograd._specs import Spec
 from ..autograd._variable import as_node, as_variable, record
 from ._graph import Graph
+from ._tracer import Closure, Tracer, with_private_constants
+
+# From a flat list of results to what the function's caller gets.
+Nest: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
 def placeholder(spec: Spec) -> Variable:
@@ -18,7 +22,9 @@ def placeholder(spec: Spec) -> Variable:
     return Variable(record(Node(spec)))
 
 
-def with_gradients(result: Any, xs: Sequence[Variable]) -> tuple[Variable, tuple[Variable, ...]]:
+def with_gradients(
+    result: Any, xs: Sequence[Variable], create_graph: bool = False
+) -> tuple[Variable, tuple[Variable, ...]]:
     if isinstance(result, (tuple, list)):
         raise ShapeError(
             f"grad needs fn to return one scalar, but it returned {len(result)} values"
@@ -26,29 +32,50 @@ def with_gradients(result: Any, xs: Sequence[Variable]) -> tuple[Variable, tuple
     loss = as_variable("the result of fn", result)
     if loss._spec.size != 1:
         raise ShapeError(f"grad needs fn to return a scalar, but its result has shape {loss.shape}")
-    return loss, grad(loss, xs)
+    return loss, grad(loss, xs, create_graph=create_graph)
 
 
-def trace_graph(inputs: Sequence[Variable], result: Any) -> tuple[Graph, Callable[..., Any]]:
-    """The graph that computes `result`, and a function that nests its outputs in the same way."""
-    outputs: list[Node] = []
+def flatten(result: Any, variables: list[Variable]) -> Nest:
+    """Append the values in `result` to `variables`."""
+    if isinstance(result, (tuple, list)):
+        parts = [flatten(item, variables) for item in result]
+        make = getattr(result, "_make", tuple)
+        return lambda values: make([part(values) for part in parts])
+    if isinstance(result, dict):
+        raise TypeError(f"fn must return one value or a tuple, got {show(result)}")
+    variables.append(as_variable("the result of fn", result))
+    return itemgetter(len(variables) - 1)
 
-    def flatten(value: Any) -> Callable[..., Any]:
-        if isinstance(value, (tuple, list)):
-            parts = [flatten(item) for item in value]
-            make = getattr(value, "_make", tuple)
-            return lambda arrays: make([part(arrays) for part in parts])
-        if isinstance(value, dict):
-            raise TypeError(f"fn must return one value or a tuple, got {show(value)}")
-        index = len(outputs)
-        outputs.append(as_node(as_variable("the result of fn", value)))
-        return lambda arrays: arrays[index]
 
-    nest = flatten(result)
-    results = tuple(node.spec.compact() for node in outputs)
-    graph = Graph(tuple(map(as_node, inputs)), tuple(outputs), results)
-    if any(not (node.op or node.is_constant or node in graph.inputs) for node in graph.nodes):
+def trace_graph(
+    arguments: Sequence[Variable], result: Any, tracer: Tracer | None = None
+) -> tuple[Graph, Nest]:
+    """The graph that computes `result`. Its inputs are the arguments, and then the tracer's."""
+    variables: list[Variable] = []
+    nest = flatten(result, variables)
+    outputs = tuple(map(as_node, variables))
+    inputs = (*map(as_node, arguments), *(tracer.inputs if tracer else ()))
+    graph = Graph(inputs, outputs, tuple(node.spec.compact() for node in outputs))
+    if {node for node in graph.nodes if not (node.op or node.is_constant)} - set(inputs):
         raise ValueError("fn uses a traced value that was kept from another call")
     # In the order in which they were made, a gradient is used soon after it is written.
     schedule = sorted(graph.nodes, key=attrgetter("serial"))
-    return Graph(graph.inputs, graph.outputs, results, schedule), nest
+    return Graph(inputs, outputs, graph.results, schedule), nest
+
+
+def trace_function(fn: Callable[..., Any], specs: Sequence[Spec]) -> tuple[Graph, Nest, Closure]:
+    """Trace a function that takes a Variable for each spec."""
+    tracer, graph, nest = _trace_once(fn, specs)
+    if tracer.has_left_leaves():  # parameters that a first call makes are closed over from then on
+        tracer, graph, nest = _trace_once(fn, specs)
+    return with_private_constants(graph), nest, tracer.closure()
+
+
+def _trace_once(fn: Callable[..., Any], specs: Sequence[Spec]) -> tuple[Tracer, Graph, Nest]:
+    tracer = Tracer()
+    with tracer.tracing():
+        arguments = [placeholder(spec) for spec in specs]
+        # The function gets Variables of its own, since it may assign to their data.
+        graph, nest = trace_graph(arguments, fn(*map(Variable, arguments)), tracer)
+    tracer.check_unchanged()
+    return tracer, graph, nest

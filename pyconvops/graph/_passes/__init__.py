@@ -9,7 +9,8 @@ from .memory import concatenate_in_place
 from .packing import pack
 
 
-def optimize(graph: Graph) -> Graph:
-    for run_pass in (make_contiguous, clean_up, fuse, lay_out, pack, concatenate_in_place):
-        graph = run_pass(graph)
-    return graph
+def optimize(graph: Graph, fold_inputs: bool = True) -> Graph:
+    """Without `fold_inputs`, scales and shifts are folded only into constants."""
+    graph = clean_up(make_contiguous(graph))
+    graph = lay_out(fuse(graph, fold_inputs))
+    return concatenate_in_place(pack(graph))

@@ -5,6 +5,7 @@
 and have a bias's gradient computed with the weights'.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -13,9 +14,9 @@ import numpy as np
 
 from ..._activations import NO_ACTIVATION, Activation
 from ..._devices import HOST
-from ..._dtypes import is_float
+from ..._dtypes import DType, is_float
 from ..._transfers import download
-from ..._types import Shape
+from ..._types import Array, Shape
 from ...autograd._nodes import Node, trace
 from ...autograd._ops import (
     Activate,
@@ -37,13 +38,20 @@ from ...autograd._ops import (
 )
 from .._graph import Graph, SecondResult, with_operands
 from .cleanup import folded
+from .folding import Folded, OutOfRangeError, fold
+
+# A scale in the weights moves every partial sum by as much. Beyond these, one could overflow, or
+# lose digits as a subnormal, where the result does not.
+_LEAST_GAIN, _GREATEST_GAIN = 2.0**-24, 2.0**24
+# The largest float16 weight of each output channel must lie between these.
+_LEAST_HALF, _GREATEST_HALF = 2.0**-10, 2.0**15
 
 
-def fuse(graph: Graph) -> Graph:
-    return _join_bias_gradients(_fuse_epilogues(graph))
+def fuse(graph: Graph, fold_inputs: bool = True) -> Graph:
+    return _join_bias_gradients(_fuse_epilogues(graph, fold_inputs))
 
 
-def _fuse_epilogues(graph: Graph) -> Graph:
+def _fuse_epilogues(graph: Graph, fold_inputs: bool) -> Graph:
     uses = graph.uses()
     position = {node: index for index, node in enumerate(graph.nodes)}
 
@@ -54,8 +62,9 @@ def _fuse_epilogues(graph: Graph) -> Graph:
             is_alike = producer.spec[:2] == node.spec[:2] and is_float(node.spec.dtype)
             if uses[old.operands[index]] > 1 or not is_alike:
                 continue
-            if fused := _into_layer(node, index) or _into_gradient(node, index):
-                return fused
+            with suppress(OutOfRangeError):
+                if fused := _into_layer(node, index, fold_inputs) or _into_gradient(node, index):
+                    return fused
         return node
 
     return graph.rewrite(rule)
@@ -70,7 +79,45 @@ class _Parts(NamedTuple):
     activation: Activation = NO_ACTIVATION
 
 
-def _into_layer(user: Node, index: int) -> Node | None:
+class _Folder(NamedTuple):
+    """Folds an arithmetic op that follows a layer into its weights and its bias."""
+
+    layer: Layer
+    op: Op
+    fold_inputs: bool
+
+    def into_bias(self, bias: Node, vector: Node) -> Node:
+        op = Folded(self.op.name, self.layer.plan.arithmetic, underflow="ignore")
+        return fold(op, bias, vector, fold_inputs=self.fold_inputs)
+
+    def into_weights(self, w: Node, scale: Node, result_type: DType) -> Node:
+        plan = self.layer.plan
+        shape, groups = plan.w_shape, plan.problem.groups
+        w_view: Shape = (shape[0], prod(shape[1:]))
+        scale_view: Shape = (shape[0], 1)
+        if self.layer.name == "deconv":  # its weights are (groups, inputs, outputs, taps)
+            w_view = (groups, shape[0] // groups, shape[1], prod(shape[2:]))
+            scale_view = (groups, 1, shape[1], 1)
+        op = Folded(self.op.name, plan.arithmetic, underflow="raise")
+        operands = _emit(Reshape(w_view), w), _emit(Reshape(scale_view), scale)
+        scaled = fold(op, *operands, fold_inputs=self.fold_inputs)
+        # Tensor cores need 16-bit weights, whose rounding only a result of their type can bear.
+        is_narrow = w.spec.dtype == result_type and result_type.itemsize == 2
+        if w.spec.device is not HOST and is_narrow and _can_narrow(scaled, result_type):
+            scaled = _emit(Cast(result_type), scaled)
+        return _emit(Reshape(shape), scaled)
+
+
+def _can_narrow(w: Node, dtype: DType) -> bool:
+    """For constant weights whose odd axes are those within an output channel."""
+    if dtype != np.float16:
+        return True  # bfloat16 has the range of float32
+    weights = download(w.constant)
+    largest = np.abs(weights).max(tuple(range(1, weights.ndim, 2)), initial=0)
+    return bool(((largest == 0) | ((largest > _LEAST_HALF) & (largest < _GREATEST_HALF))).all())
+
+
+def _into_layer(user: Node, index: int, fold_inputs: bool) -> Node | None:
     """`user` as a part of the forward pass that is its operand, if it can be."""
     op = user.operands[index].op
     if not isinstance(op, Forward) or not op.layer.is_real or op.activation != NO_ACTIVATION:
@@ -81,9 +128,10 @@ def _into_layer(user: Node, index: int) -> Node | None:
     if isinstance(user.op, Activate):
         fused = parts._replace(activation=user.op.activation)
     elif user.op == add or (user.op == subtract and index == 0):
-        fused = _shifted(op.layer, parts, user.op, user.operands[1 - index])
+        fused = _shifted(_Folder(op.layer, user.op, fold_inputs), parts, user.operands[1 - index])
     elif user.op == multiply or (user.op == divide and index == 0):
-        fused = _scaled(op.layer, parts, user.op, user.operands[1 - index])
+        folder = _Folder(op.layer, user.op, fold_inputs)
+        fused = _scaled(folder, parts, user.operands[1 - index], op.dtype)
     if fused is None:
         return None
     w, bias, residual, activation = fused
@@ -91,7 +139,8 @@ def _into_layer(user: Node, index: int) -> Node | None:
     return Node(user.spec, op, (x, w, *filter(None, (bias, residual))))
 
 
-def _shifted(layer: Layer, parts: _Parts, op: Op, term: Node) -> _Parts | None:
+def _shifted(folder: _Folder, parts: _Parts, term: Node) -> _Parts | None:
+    layer, op = folder.layer, folder.op
     shift = _per_channel(layer, term)
     is_free_bias = shift and (parts.bias is None or term.is_constant)
     if op == add and not (is_free_bias or parts.residual) and _is_like(term, layer.plan.y_shape):
@@ -99,23 +148,30 @@ def _shifted(layer: Layer, parts: _Parts, op: Op, term: Node) -> _Parts | None:
     if shift is None:
         return None
     if parts.bias:
-        return parts._replace(bias=_emit(op, parts.bias, _widened(layer, shift)))
+        return parts._replace(bias=folder.into_bias(parts.bias, _widened(layer, shift)))
     return parts._replace(bias=shift if op == add else _emit(negative, shift))
 
 
-def _scaled(layer: Layer, parts: _Parts, op: Op, factor: Node) -> _Parts | None:
+def _scaled(folder: _Folder, parts: _Parts, factor: Node, result_type: DType) -> _Parts | None:
     """Scaling the weights must give what scaling the result would, and for less work."""
+    layer = folder.layer
     if parts.residual or not factor.is_constant or layer.plan.problem.log_quantize:
         return None
     scale = _per_channel(layer, factor)
     if not scale or not (parts.w.is_constant or parts.w.spec.size <= prod(layer.plan.y_shape)):
         return None
     scale = _widened(layer, scale)
-    values = download(scale.constant)
-    if not np.isfinite(values).all() or (op == divide and not values.all()):
+    if not _is_moderate(folder.op, download(scale.constant)):
         return None
-    w = _scale_weights(layer, parts.w, scale, op)
-    return parts._replace(w=w, bias=parts.bias and _emit(op, parts.bias, scale))
+    w = folder.into_weights(parts.w, scale, result_type)
+    return parts._replace(w=w, bias=parts.bias and folder.into_bias(parts.bias, scale))
+
+
+def _is_moderate(op: Op, scale: Array) -> bool:
+    """Single channels may be scaled far down, as trained networks do with those that are dead."""
+    with np.errstate(all="ignore"):
+        gain = np.abs(1 / scale if op == divide else scale).max(initial=0)
+    return bool(np.isfinite(scale).all() and (gain == 0 or _LEAST_GAIN <= gain <= _GREATEST_GAIN))
 
 
 def _is_like(node: Node, shape: Shape) -> bool:
@@ -133,22 +189,6 @@ def _per_channel(layer: Layer, node: Node) -> Node | None:
 
 def _widened(layer: Layer, node: Node) -> Node:
     return _emit(Cast(layer.plan.arithmetic), node)
-
-
-def _scale_weights(layer: Layer, w: Node, scale: Node, op: Op) -> Node:
-    shape, groups = layer.plan.w_shape, layer.plan.problem.groups
-    w_view: Shape = (shape[0], prod(shape[1:]))
-    scale_view: Shape = (shape[0], 1)
-    if layer.name == "deconv":  # its weights are (groups, inputs, outputs, taps)
-        w_view = (groups, shape[0] // groups, *shape[1:])
-        scale_view = (groups, 1, shape[1]) + (1,) * (len(shape) - 2)
-    scaled = _emit(op, _emit(Reshape(w_view), w), _emit(Reshape(scale_view), scale))
-    scaled = _emit(Reshape(shape), scaled)
-    # Tensor cores need 16-bit weights, which must stay well inside the range of float16.
-    if w.spec.device is not HOST and w.spec.dtype.itemsize == 2 and w.is_constant:
-        largest = np.abs(download(scaled.constant)).max(initial=0)
-        return _emit(Cast(w.spec.dtype), scaled) if 2**-10 < largest < 2**15 else scaled
-    return scaled
 
 
 def _emit(op: Op, *operands: Node) -> Node:

@@ -1,0 +1,201 @@
+"""What a traced function uses besides its arguments.
+
+An array is a constant. A Variable from outside is one more input of the graph, which each call
+reads anew.
+"""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from .._types import Array
+from ..autograd import Variable
+from ..autograd._nodes import Node, constant_node
+from ..autograd._specs import Spec, addressable, spec_of
+from ..autograd._tracing import this_thread
+from ._graph import Graph
+from ._passes.cleanup import folded
+from ._snapshots import Snapshot, is_small, private_copy
+
+
+class Closure(NamedTuple):
+    """The Variables that a function closes over, and what its graph takes for granted of them."""
+
+    inputs: list[tuple[Variable, Spec]]
+    # Python has seen these values, so they may have steered it or gone into constants.
+    seen_data: list[tuple[Variable, Snapshot]]
+    seen_grads: list[tuple[Variable, Snapshot]]
+
+    def arrays(self) -> list[Array] | None:
+        """The inputs as they are now, or None if the function must be traced again."""
+        arrays = []
+        for variable, spec in self.inputs:
+            arrays.append(array := addressable(variable._stored))
+            if spec_of(array) != spec:
+                return None
+        for variable, snapshot in self.seen_data:
+            if not snapshot.matches(variable._stored):
+                return None
+        for variable, snapshot in self.seen_grads:
+            if not snapshot.matches(variable._grad):
+                return None
+        return arrays
+
+
+@dataclass
+class _ClosedOver:
+    variable: Variable
+    array: Array  # that it held when the function first used it
+    node: Node
+    value: Array  # the node, unless the function has assigned something else
+    seen: Snapshot | None = None
+
+
+class Tracer:
+    """One trace of a function. `autograd._tracing.Tracer` describes what Variables ask of it."""
+
+    def __init__(self) -> None:
+        self._own: WeakValueDictionary[int, Variable] = WeakValueDictionary()
+        self._closed_over: dict[int, _ClosedOver] = {}
+        self._inputs: dict[Node, _ClosedOver] = {}
+        self._seen_grads: dict[int, tuple[Variable, Snapshot]] = {}
+        self._watched: dict[Hashable, Snapshot] = {}
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        outer, this_thread.tracer = this_thread.tracer, self
+        try:
+            yield
+        finally:
+            this_thread.tracer = outer
+
+    def adopt(self, variable: Variable) -> None:
+        self._own[id(variable)] = variable
+
+    def value_of(self, variable: Variable) -> Array:
+        return self._close_over(variable).value if self._is_outer(variable) else variable._stored
+
+    def assign(self, variable: Variable, value: Array) -> None:
+        if self._is_outer(variable):
+            outer = self._close_over(variable)
+            outer.value = outer.node if value is outer.array else value
+        else:
+            variable._stored = value
+
+    def data_of(self, variable: Variable) -> Array:
+        value = self.value_of(variable)
+        if type(value) is Node:
+            value = self._evaluate(value)
+            self.assign(variable, value)  # so that later ops see what is written into the array
+        return value
+
+    def grad_of(self, variable: Variable) -> Array:
+        if self._is_outer(variable) and id(variable) not in self._seen_grads:
+            self._seen_grads[id(variable)] = variable, Snapshot(variable._grad)
+        return variable._grad
+
+    def constant(self, array: Array) -> Node:
+        node = constant_node(array)
+        self._watch(node.constant)
+        return node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        """The nodes of the closed-over Variables, in the closure's order."""
+        return tuple(self._inputs)
+
+    def closure(self) -> Closure:
+        outers = self._inputs.values()
+        return Closure(
+            [(outer.variable, outer.node.spec) for outer in outers],
+            [(outer.variable, outer.seen) for outer in outers if outer.seen],
+            list(self._seen_grads.values()),
+        )
+
+    def has_left_leaves(self) -> bool:
+        """Whether a Variable that the function has made from an array is still in use."""
+        return any(x._tracked and type(x._stored) is not Node for x in self._own.values())
+
+    def check_unchanged(self) -> None:
+        """A plan does not repeat what the function wrote, and reads only the last values."""
+        for outer in self._inputs.values():
+            if outer.value is not outer.node or (
+                outer.seen and not outer.seen.matches(outer.array)
+            ):
+                raise _variable_changed("data", outer.node.spec)
+        for variable, snapshot in self._seen_grads.values():
+            if not snapshot.matches(variable._grad):
+                raise _variable_changed("grad", spec_of(variable._stored))
+        for snapshot in self._watched.values():
+            _check_array(snapshot)
+
+    def _is_outer(self, variable: Variable) -> bool:
+        return id(variable) not in self._own and type(variable._stored) is not Node
+
+    def _close_over(self, variable: Variable) -> _ClosedOver:
+        if id(variable) not in self._closed_over:
+            array = variable._stored
+            node = Node(spec_of(addressable(array)))
+            outer = _ClosedOver(variable, array, node, node)
+            self._closed_over[id(variable)] = self._inputs[node] = outer
+            self._watch(array)
+        return self._closed_over[id(variable)]
+
+    def _watch(self, array: Array) -> None:
+        if not is_small(array):
+            return
+        spec = spec_of(array)
+        place = spec, spec.device.address(array)  # the snapshot keeps the memory from being reused
+        if place in self._watched:
+            _check_array(self._watched[place])
+        else:
+            self._watched[place] = Snapshot(array)
+
+    def _evaluate(self, node: Node) -> Array:
+        """The node's array, or the node if it depends on an argument."""
+        graph = Graph((), (node,), ())
+        sources = [x for x in graph.nodes if x.op is None and not x.is_constant]
+        if not all(source in self._inputs for source in sources):
+            return node
+        for outer in map(self._inputs.__getitem__, sources):
+            outer.seen = outer.seen or Snapshot(outer.array)
+        if node in self._inputs:
+            return self._inputs[node].array
+
+        def rule(_: Node, x: Node) -> Node:
+            return constant_node(self._inputs[x].array) if x in self._inputs else folded(x)
+
+        return graph.rewrite(rule).outputs[0].constant
+
+
+def with_private_constants(graph: Graph) -> Graph:
+    """Copy the small constants, since the next trace may write into the same arrays."""
+    copies: dict[Hashable, Node] = {}
+
+    def rule(_: Node, node: Node) -> Node:
+        if not (node.is_constant and is_small(node.constant)):
+            return node
+        place = node.spec, node.spec.device.address(node.constant)
+        if place not in copies:
+            copies[place] = constant_node(private_copy(node.constant))
+        return copies[place]
+
+    return graph.rewrite(rule)
+
+
+def _check_array(snapshot: Snapshot) -> None:
+    array = snapshot.array
+    if not snapshot.matches(array):
+        raise ValueError(
+            f"fn changed an array of shape {array.shape} and dtype {array.dtype} after an op had "
+            "used it, but a compiled function's arrays are constants; give the op a copy"
+        )
+
+
+def _variable_changed(attribute: str, spec: Spec) -> ValueError:
+    return ValueError(
+        f"fn changed the {attribute} of a Variable of shape {spec.shape} that it closes over, "
+        "which later calls would not do; return the new value, and assign it outside"
+    )
