@@ -3,6 +3,11 @@
 A suite is a function from `Options` to a list of `Comparison`, and has a line in `SUITES`.
 """
 
+import os
+
+# ONNX Runtime sends telemetry unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 # name: (module:function, what it measures, whether it runs when no suite is named)
 SUITES = {
     "layers": ("layer_suites:layers", "the three passes of layers.csv, beside PyTorch", True),

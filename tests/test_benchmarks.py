@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fresh_python import run_code
 
 import pyconvops as co
 from benchmarks.comparison import check_agreement
@@ -92,3 +93,9 @@ def test_a_run_can_be_published(tmp_path):
     assert len(json.loads(results.read_text())["suites"]["layers"]) == len(PASSES) * len(ORDERS)
     assert "| lenet_second | 1 |" in page.read_text()
     assert page.with_suffix(".svg").exists()
+
+
+def test_onnx_runtime_is_told_to_send_no_telemetry():
+    code = "import os, benchmarks; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    checkout = Path(__file__).parents[1]
+    assert run_code(code, prelude="", env={"ORT_DISABLE_TELEMETRY": "0"}, cwd=checkout) == "1"
