@@ -18,16 +18,23 @@ def cgroup_quotas(
     """The limits, in whole CPUs, of this process's control groups and their ancestors."""
     for line in _read(membership).splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        # A container sees its own group at the root, whatever path it is told.
-        group = Path(path.lstrip("/"))
-        for ancestor in (group, *group.parents):
-            folder = mount / controllers / ancestor
-            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            words = " ".join(_read(folder / name) for name in names).split()
-            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-                yield math.ceil(int(words[0]) / int(words[1]))
+        if not controllers:
+            yield from _quotas(mount, path, "cpu.max")
+        elif "cpu" in controllers.split(","):
+            # Version 1 mounts each hierarchy under a name of the system's choice. Only that of the
+            # CPU controller has these files.
+            for hierarchy in mount.glob("*"):
+                yield from _quotas(hierarchy, path, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+
+
+def _quotas(hierarchy: Path, path: str, *files: str) -> Iterator[int]:
+    """`files` hold a quota and then its period, or something else where there is no limit."""
+    # A container sees its own group at the root, whatever path it is told.
+    group = Path(path.lstrip("/"))
+    for ancestor in (group, *group.parents):
+        words = " ".join(_read(hierarchy / ancestor / file) for file in files).split()
+        if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+            yield math.ceil(int(words[0]) / int(words[1]))
 
 
 def _read(path: Path) -> str:

@@ -34,6 +34,10 @@ def test_the_default_follows_affinity():
     assert run_code("import pyconvops; print(pyconvops.get_num_threads())", prelude=pin) == "1"
 
 
+def version_1_files(group, quota):
+    return {f"{group}/cpu.cfs_quota_us": str(quota), f"{group}/cpu.cfs_period_us": "100000"}
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "quotas"),
     [
@@ -41,15 +45,11 @@ def test_the_default_follows_affinity():
         ("0::/", {"cpu.max": "max 100000"}, []),
         ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "50000 100000"}, [8, 1]),
         ("0::/host/path", {"cpu.max": "300000 100000"}, [3]),
-        (
-            "5:cpuset:/\n4:cpu,cpuacct:/job",
-            {
-                "cpu,cpuacct/job/cpu.cfs_quota_us": "400000",
-                "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
-            },
-            [4],
-        ),
-        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+        ("5:cpuset:/\n4:cpu,cpuacct:/job", version_1_files("cpu,cpuacct/job", 400000), [4]),
+        ("4:cpuacct,cpu:/job", version_1_files("cpu,cpuacct/job", 400000), [4]),
+        ("4:cpu,cpuacct:/host/path\n0::/", version_1_files("cpu", 250000), [3]),
+        ("5:cpuset:/job\n4:cpu:/", version_1_files("cpu/job", 400000), []),
+        ("4:cpu:/", version_1_files("cpu", -1), []),
     ],
 )
 def test_cgroup_quotas(tmp_path, membership, files, quotas):
