@@ -10,10 +10,15 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 FLOAT_NAMES = "float16, bfloat16, float32 or float64"
 
+# Types are not told by `dtype.char`, since other packages reuse NumPy's letters for their own.
+_FLOATS = (np.float32, np.float64, np.float16)
+_COMPLEXES = (np.complex64, np.complex128)
+_DOUBLES = (np.float64, np.complex128)
+
 
 def is_float(dtype: DType) -> bool:
     # bfloat16 is known by name, so that ml_dtypes need not be installed.
-    return dtype.char in "efd" or dtype.type.__name__ == "bfloat16"
+    return dtype.type in _FLOATS or dtype.type.__name__ == "bfloat16"
 
 
 def is_integer(dtype: DType) -> bool:
@@ -22,12 +27,12 @@ def is_integer(dtype: DType) -> bool:
 
 
 def is_complex(dtype: DType) -> bool:
-    return dtype.char in "FD"
+    return dtype.type in _COMPLEXES
 
 
 def arithmetic_type(*dtypes: DType) -> DType:
     """float32 or float64, for data and weights of these dtypes. Integers count as this type."""
-    if all(map(is_integer, dtypes)) or any(dtype.char in "dD" for dtype in dtypes):
+    if all(map(is_integer, dtypes)) or any(dtype.type in _DOUBLES for dtype in dtypes):
         return FLOAT64
     return FLOAT32
 
@@ -42,7 +47,7 @@ def result_type(dtype: DType, arithmetic: DType, complex_result: bool = False) -
     if is_integer(dtype):
         dtype = arithmetic
     if complex_result:
-        return np.dtype(np.complex128 if dtype.char in "dD" else np.complex64)
+        return np.dtype(np.complex128 if dtype.type in _DOUBLES else np.complex64)
     return dtype
 
 

@@ -62,14 +62,15 @@ def as_array(name: str, value: Any) -> Array:
         raise TypeError(
             f"{name} is a Dask array, which is not taken here; load it with {name}.compute()"
         )
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        if value.__dlpack_device__()[0] != _DLPACK_CPU:
-            raise TypeError(f"{name} is not in host memory; wrap it with cupy.from_dlpack({name})")
-        return np.from_dlpack(value)
+    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    if only_dlpack and value.__dlpack_device__()[0] != _DLPACK_CPU:
+        raise TypeError(f"{name} is not in host memory; wrap it with cupy.from_dlpack({name})")
     try:
-        return np.asarray(value)
-    except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
+        return np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (MemoryError, OSError):
+        raise  # the machine has failed, and not the argument
+    except Exception as error:  # each library refuses with exceptions of its own choice
+        kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(f"{name} cannot be read as an array ({error}); got {show(value)}") from error
 
 

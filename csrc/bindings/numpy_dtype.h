@@ -4,10 +4,17 @@
 #include <pybind11/numpy.h>
 
 #include <optional>
+#include <string_view>
 
 #include "core/array.h"
 
 namespace convops::bindings {
+
+// It is known by name, so that ml_dtypes need not be installed.
+inline bool is_bfloat16(const pybind11::dtype& dtype) {
+  PyObject* scalar = pybind11::detail::array_descriptor_proxy(dtype.ptr())->typeobj;
+  return std::string_view(reinterpret_cast<PyTypeObject*>(scalar)->tp_name).ends_with("bfloat16");
+}
 
 inline std::optional<DType> dtype_of(const pybind11::dtype& dtype) {
   constexpr int kFirstUserType = 256;
@@ -16,8 +23,9 @@ inline std::optional<DType> dtype_of(const pybind11::dtype& dtype) {
       !dtype.attr("isnative").cast<bool>()) {
     return std::nullopt;
   }
-  // Python lets no other user type through.
-  if (dtype.num() >= kFirstUserType) return size == 2 ? std::optional(DType::bf16) : std::nullopt;
+  if (dtype.num() >= kFirstUserType) {
+    return is_bfloat16(dtype) ? std::optional(DType::bf16) : std::nullopt;
+  }
   const auto sized = [&](DType first, DType last) -> std::optional<DType> {
     for (int code = static_cast<int>(first); code <= static_cast<int>(last); ++code) {
       if (item_size(static_cast<DType>(code)) == size) return static_cast<DType>(code);
