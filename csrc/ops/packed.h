@@ -10,13 +10,13 @@ namespace convops::cpu {
 void largest_magnitude(const Array& w, const Array& largest);
 
 // Fills the codes. `top_exponent` is that of the largest quantized weight.
-void pack_weights(const Array& w, const PackedWeights& packed);
+void pack_weights(const Array& w, const convops::PackedWeights& packed);
 
 // w is f32, in C order.
-void unpack_weights(const PackedWeights& packed, const Array& w);
+void unpack_weights(const convops::PackedWeights& packed, const Array& w);
 
 // y (N, M) = the epilogue of q(x) (N, K) times the weights' transpose. There is no residual.
-void packed_linear(DType arithmetic, const Array& x, const PackedWeights& packed, const Array& y,
-                   const Epilogue& epilogue);
+void packed_linear(DType arithmetic, const Array& x, const convops::PackedWeights& packed,
+                   const Array& y, const Epilogue& epilogue);
 
 }  // namespace convops::cpu

@@ -89,15 +89,16 @@ void max_of_integers(const PoolGeometry& geometry, const Array& x, const Array& 
   });
 }
 
-// Each task owns a box of gx, so no two write one element. It adds up every window that reaches the
-// box: in place if they reach nothing else, and otherwise in scratch, of which it keeps the box.
+// Each task owns a slice of gx, so no two write one element. It adds up every window that reaches
+// the slice: in place if they reach nothing else, and otherwise in scratch, of which it keeps the
+// slice.
 template <class T, class AddWindows>
 void gather_gradient(const PoolGeometry& geometry, const Array& gy, const Array& gx,
                      bool accumulate, const AddWindows& add_windows) {
   constexpr Index kLeastPerHalo = 8;  // so that few windows are done twice
   const Tiles tiles = geometry.tiles(kLeastPerHalo);
   parallel_for(tiles.count(), 2 * geometry.cycles(), [&](Index task) {
-    Box own = geometry.inputs_owned_by(tiles[task]);
+    Slice own = geometry.inputs_owned_by(tiles[task]);
     const Array target = own.of(gx);
     if (target.size() == 0) return;
     const PoolTile tile = geometry.tile_over_inputs(own);

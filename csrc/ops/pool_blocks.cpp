@@ -87,8 +87,8 @@ Tiles PoolGeometry::tiles(Index least_per_halo) const {
   return {windows, greater(static_cast<Index>(outputs), along_taps ? 4 : kLeastLine), least};
 }
 
-Box PoolGeometry::inputs_owned_by(const Box& windows) const {
-  Box inputs = windows;
+Slice PoolGeometry::inputs_owned_by(const Slice& windows) const {
+  Slice inputs = windows;
   for (int axis = 2; axis < x_.rank; ++axis) {
     const auto start = [&](Index output) {
       if (output == y_.shape[axis]) return x_.shape[axis];
@@ -100,7 +100,7 @@ Box PoolGeometry::inputs_owned_by(const Box& windows) const {
   return inputs;
 }
 
-PoolTile PoolGeometry::tile_of_windows(const Box& windows) const {
+PoolTile PoolGeometry::tile_of_windows(const Slice& windows) const {
   PoolTile tile{windows, windows};
   for (int axis = 2; axis < x_.rank; ++axis) {
     const Index begin = problem_.position(axis - 2, windows.begin[axis], 0);
@@ -112,15 +112,15 @@ PoolTile PoolGeometry::tile_of_windows(const Box& windows) const {
   return tile;
 }
 
-PoolTile PoolGeometry::tile_over_inputs(const Box& inputs) const {
-  Box windows = inputs;
+PoolTile PoolGeometry::tile_over_inputs(const Slice& inputs) const {
+  Slice windows = inputs;
   for (int axis = 2; axis < x_.rank; ++axis) {
     const Index before = problem_.before[axis - 2], stride = problem_.stride[axis - 2];
     const Index earliest_start = inputs.begin[axis] - problem_.extent(axis - 2) + 1;
     const Index end = lesser(ceil_div(inputs.end(axis) + before, stride), y_.shape[axis]);
     windows.begin[axis] = greater(ceil_div(earliest_start + before, stride), 0);
     windows.count[axis] = end - windows.begin[axis];
-    if (windows.count[axis] <= 0) return {Box{}, inputs};
+    if (windows.count[axis] <= 0) return {Slice{}, inputs};
   }
   PoolTile tile = tile_of_windows(windows);
   for (int axis = 2; axis < x_.rank; ++axis) {

@@ -11,7 +11,7 @@ namespace convops::cpu {
 
 // Some windows, and the part of x that they read.
 struct PoolTile {
-  Box windows, inputs;
+  Slice windows, inputs;
 };
 
 // A block, and its start in the tile's part of each operand.
@@ -30,16 +30,16 @@ class PoolGeometry {
   // The most terms that a running sum over a window takes: a row's taps, or the rows.
   double longest_sum() const { return std::max(row_taps_, taps_ / row_taps_); }
 
-  // Boxes of windows. Along each axis they are at least so many times as long as the halo, which is
-  // the windows outside a box that reach into its inputs.
+  // Slices of windows. Along each axis they are at least so many times as long as the halo, which
+  // is the windows outside a slice that reach into its inputs.
   Tiles tiles(Index least_per_halo = 0) const;
 
-  // The inputs from the first window's start to that of the next box. These boxes partition x.
-  Box inputs_owned_by(const Box& windows) const;
+  // The inputs from the first window's start to that of the next slice. These slices partition x.
+  Slice inputs_owned_by(const Slice& windows) const;
 
-  PoolTile tile_of_windows(const Box& windows) const;
+  PoolTile tile_of_windows(const Slice& windows) const;
   // The windows that reach `inputs`, which may be none. The tile's inputs include `inputs`.
-  PoolTile tile_over_inputs(const Box& inputs) const;
+  PoolTile tile_over_inputs(const Slice& inputs) const;
 
   // Calls `body(PlacedBlock&)` for each block. The arrays are the tile's parts of the operands.
   template <class Body>

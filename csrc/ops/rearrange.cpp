@@ -20,14 +20,14 @@ void copy_blocks(const Array& src, const Array& dst, const Array& space) {
   const Index whole_block = lesser(space.shape[4], 128);
   const Tiles tiles(space, kTileSize, {0, 0, 0, 0, whole_block, whole_block});
   parallel_for(tiles.count(), static_cast<double>(space.size()) / 2, [&](Index task) {
-    const Box box = tiles[task];
-    const Array from = box.of(src), to = box.of(dst);
+    const Slice slice = tiles[task];
+    const Array from = slice.of(src), to = slice.of(dst);
     const auto loop = [&](int axis) {
-      return CopyLoop{box.count[axis], from.strides[axis], to.strides[axis]};
+      return CopyLoop{slice.count[axis], from.strides[axis], to.strides[axis]};
     };
     const CopyBlock block{loop(outer), loop(4), loop(5), loop(line)};
-    for (Index n = 0; n < box.count[0]; ++n) {
-      for (Index i = 0; i < box.count[sheet]; ++i) {
+    for (Index n = 0; n < slice.count[0]; ++n) {
+      for (Index i = 0; i < slice.count[sheet]; ++i) {
         rearrange.copy(block, item_size(src.dtype),
                        from.at(n * from.strides[0] + i * from.strides[sheet]),
                        to.at(n * to.strides[0] + i * to.strides[sheet]));

@@ -1,4 +1,4 @@
-// Cuts an array into boxes, for ops that work on one box at a time.
+// Cuts an array into slices, for ops that work on one slice at a time.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace convops::cpu {
 
-struct Box {
+struct Slice {
   Index begin[kMaxRank] = {}, count[kMaxRank] = {};
 
   Index end(int axis) const { return begin[axis] + count[axis]; }
@@ -78,16 +78,16 @@ class Tiles {
 
   Index count() const { return count_; }
 
-  Box operator[](Index tile) const {
-    Box box;
+  Slice operator[](Index tile) const {
+    Slice slice;
     for (int place = 0; place < array_.rank; ++place) {
       const int axis = order_[place];
       const Index pieces = ceil_div(array_.shape[axis], lengths_[axis]);
-      box.begin[axis] = tile % pieces * lengths_[axis];
-      box.count[axis] = lesser(lengths_[axis], array_.shape[axis] - box.begin[axis]);
+      slice.begin[axis] = tile % pieces * lengths_[axis];
+      slice.count[axis] = lesser(lengths_[axis], array_.shape[axis] - slice.begin[axis]);
       tile /= pieces;
     }
-    return box;
+    return slice;
   }
 
  private:

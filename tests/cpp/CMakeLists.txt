@@ -4,8 +4,11 @@
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC convops)
-target_compile_options(test_support PUBLIC -O1 -UNDEBUG -Wno-missing-field-initializers)
+# A linked target's flags come last, so this one follows -Wextra, as clang needs it to.
+add_library(test_warnings INTERFACE)
+target_compile_options(test_warnings INTERFACE -Wno-missing-field-initializers)
+target_link_libraries(test_support PUBLIC convops test_warnings)
+target_compile_options(test_support PUBLIC -O1 -UNDEBUG)
 set_source_files_properties(support/conv_reference.cpp PROPERTIES COMPILE_OPTIONS -O3)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   target_compile_definitions(test_support PUBLIC CONVOPS_TEST_EMULATOR)
@@ -19,6 +22,22 @@ foreach(isa portable avx2 avx512 neon)
       "-DOBJECTS=$<TARGET_OBJECTS:kernels_${isa}>" -P "${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake")
   endif()
 endforeach()
+
+# Two definitions of one name link in silence, and the linker keeps either's functions. In one
+# translation unit they are an error. Source files keep their names private, which clang-tidy checks.
+# The bindings are left out, since each Python module has its own casters for the same types.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS
+  "${PROJECT_SOURCE_DIR}/csrc/*.h" "${PROJECT_SOURCE_DIR}/cuda/*.h")
+list(FILTER headers EXCLUDE REGEX "/(bindings|nvidia|simd)/[^/]+$")
+list(TRANSFORM headers REPLACE ".+" "#include \"\\0\"\n")
+string(JOIN "" includes ${headers})
+file(CONFIGURE OUTPUT all_headers.cpp CONTENT "${includes}")
+add_library(one_definition OBJECT "${CMAKE_CURRENT_BINARY_DIR}/all_headers.cpp")
+target_include_directories(one_definition PRIVATE ../cuda_emulator "${PROJECT_SOURCE_DIR}/cuda")
+target_link_libraries(one_definition PRIVATE convops_options)
+target_compile_definitions(one_definition PRIVATE
+  CONVOPS_ISA=portable CONVOPS_ISA_HEADER="simd/portable.h")
+target_compile_options(one_definition PRIVATE -w)  # other targets report the warnings
 
 add_custom_target(cpp_tests)
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
