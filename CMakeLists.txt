@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.25.2)  # the first that can ask nvcc for C++20
 project(pyconvops LANGUAGES CXX)
 
 option(CONVOPS_PYTHON "Build the Python modules" ON)

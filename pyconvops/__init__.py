@@ -1,5 +1,10 @@
 """Convolution kernels for NumPy and CuPy arrays, without the framework."""
 
+from . import _location
+
+if not _location.is_built():
+    __path__ = [_location.installed_copy()]
+
 from . import _runtime
 from ._conv import conv, conv_backward, conv_backward_input, conv_backward_weight, conv_output_shape
 from ._ctc import ctc_loss, ctc_loss_and_grad, ctc_loss_backward
