@@ -28,5 +28,7 @@ void winograd_gradient(const Layer& layer, int points, double cycles);
 
 // Runs the algorithm that the cost model picks.
 void run_layer(const Layer& layer);
+// Likewise, among those that only sum products.
+void run_directly(Layer layer);
 
 }  // namespace convops::cpu

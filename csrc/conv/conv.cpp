@@ -99,6 +99,11 @@ void run_layer(const Layer& layer) {
   weights_serve ? choice.run(layer, choice.cycles) : run_with_converted_weights(layer, choice);
 }
 
+void run_directly(Layer layer) {
+  layer.direct = true;
+  run_layer(layer);
+}
+
 void conv_forward(const ConvProblem& problem, const Array& x, const Array& w, const Array& y,
                   const Epilogue& epilogue, PreparedWeights* prepared) {
   run_data_pass(problem, Pass::forward, x, w, y, epilogue, prepared);

@@ -208,7 +208,7 @@ double stencil_channels_estimate(const Work& w) {
 template <int Points>
 double winograd_estimate(const Work& w) {
   const Layer& layer = w.layer;
-  if (layer.direct || layer.log_quantize || w.sources * w.targets < 16 || !can_be_tiled(layer))
+  if (layer.direct || layer.log_quantize || layer.is_plain_filter() || !can_be_tiled(layer))
     return kNever;
   const WinogradShape shape(layer, Points);
   if (shape.widest != Points || shape.transformed_axes > kMaxTransformedAxes ||
@@ -301,7 +301,7 @@ constexpr Algorithm kAlgorithms[] = {
     {"winograd_7", winograd_estimate<7>, run_winograd<7>, kWinogradFloor},
     {"winograd_8", winograd_estimate<8>, run_winograd<8>, kWinogradFloor},
     {"winograd_9", winograd_estimate<9>, run_winograd<9>, kWinogradFloor},
-    {"fft", fft_estimate, fft, 50e3, false, kMostFftTaps},
+    {"fft", fft_estimate, run_pass<fft, fft_gradient>, 50e3, false, kMostFftTaps},
 };
 
 thread_local const Algorithm* forced = nullptr;

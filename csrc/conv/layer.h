@@ -75,6 +75,8 @@ struct Layer {
     return all;
   }
   Index taps() const { return product(&Axis::taps); }
+  // Groups with so few channels are held to the stricter bound on local error.
+  bool is_plain_filter() const { return source_channels * target_channels < 16; }
   Index weights() const { return groups * source_channels * target_channels * taps(); }
 
   // The same layer, for `count` positions of the target's axis `a` from `begin` on.

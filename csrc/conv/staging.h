@@ -8,7 +8,10 @@ namespace convops::cpu {
 // Tables of taps and tiles of phases must stay small, and so must the rounding error of one sum.
 constexpr Index kMostTaps = 4096, kMostPhases = 256;
 
-// Runs a layer with more of either, a part at a time.
+// The bound on a plain filter's local error allows one chain of so many additions in float32.
+constexpr Index kLongestPlainSum = 1024;
+
+// Runs a layer with more taps or phases, a part at a time.
 void run_in_parts(const Layer& layer, Index most_taps);
 
 // Runs an input gradient under a padding mode, which adds the gradient of each padded position to

@@ -21,13 +21,23 @@ struct Complex {
   }
 };
 
-// The cosine of k sixteenths of a turn.
-constexpr double cosine(int k) {
-  constexpr double kFirst[] = {1, 0.92387953251128674, 0.70710678118654752, 0.38268343236508977, 0};
-  k = (k + 16) % 16;
-  k = k > 8 ? 16 - k : k;
-  return k > 4 ? -kFirst[8 - k] : kFirst[k];
+// The cosine of k / n of a turn, where n divides 32.
+constexpr double cosine(int k, int n) {
+  constexpr double kFirst[] = {1,
+                               0.98078528040323044,
+                               0.92387953251128674,
+                               0.83146961230254524,
+                               0.70710678118654752,
+                               0.55557023301960222,
+                               0.38268343236508977,
+                               0.19509032201612827,
+                               0};
+  k = (k + n) % n * (32 / n);
+  k = k > 16 ? 32 - k : k;
+  return k > 8 ? -kFirst[16 - k] : kFirst[k];
 }
+
+constexpr double sine(int k, int n) { return cosine(k * (32 / n) - 8, 32); }
 
 // The transform of R vectors, lane by lane.
 template <class T, int R>
@@ -47,7 +57,7 @@ CONVOPS_INLINE void butterfly(Complex<T> (&z)[R]) {
         z[k] = e + o;
         z[k + R / 2] = e - o;
       } else {
-        const Vec<T> c = broadcast(T(cosine(2))), re = o.im + o.re, im = o.im - o.re;
+        const Vec<T> c = broadcast(T(cosine(1, 8))), re = o.im + o.re, im = o.im - o.re;
         z[k] = {fma(c, re, e.re), fma(c, im, e.im)};
         z[k + R / 2] = {fma(-c, re, e.re), fma(-c, im, e.im)};
       }
@@ -73,7 +83,7 @@ CONVOPS_INLINE void exchange(Vec<T>& a, Vec<T>& b) {
 template <class T, int Gap>
 CONVOPS_INLINE Complex<T> lane_twiddles() {
   return []<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
-    return Complex<T>{{T(cosine(I % Gap * 8 / Gap))...}, {T(cosine(I % Gap * 8 / Gap + 4))...}};
+    return Complex<T>{{T(cosine(I % Gap, 2 * Gap))...}, {T(sine(-(I % Gap), 2 * Gap))...}};
   }(std::make_integer_sequence<int, kLanes<T>>{});
 }
 
@@ -100,26 +110,47 @@ CONVOPS_INLINE void butterflies_between_lanes(Complex<T> (&z)[R]) {
   });
 }
 
-template <class T, int R>
+// Multiplies the vectors from `First` on.
+template <int First, class T, int R>
 CONVOPS_INLINE void apply_twiddles(Complex<T> (&z)[R], const FftPass<T>& pass, Index position) {
   if (pass.twiddles == nullptr) return;
-  const T* w = pass.twiddles + (position >> pass.shared_bits) * 2 * (R - 1);
+  const T* w = pass.twiddles + (position >> pass.shared_bits) * 2 * (R - First);
   if (pass.shared_bits == 0) {
     CONVOPS_UNROLL
-    for (int k = 1; k < R; ++k, w += 2 * kLanes<T>) {
+    for (int k = First; k < R; ++k, w += 2 * kLanes<T>) {
       z[k] = z[k] * Complex<T>{load_once(w), load_once(w + kLanes<T>)};
     }
   } else {
     CONVOPS_UNROLL
-    for (int k = 1; k < R; ++k, w += 2) z[k] = z[k] * Complex<T>{broadcast(w[0]), broadcast(w[1])};
+    for (int k = First; k < R; ++k, w += 2) {
+      z[k] = z[k] * Complex<T>{broadcast(w[0]), broadcast(w[1])};
+    }
   }
 }
 
+// The part of the twist by which a butterfly's inputs differ. The part that they share is in the
+// twiddles.
+template <class T, int R>
+CONVOPS_INLINE void twist(Complex<T> (&z)[R]) {
+  static_for<R - 1>([&]<int I>() __attribute__((always_inline)) {
+    constexpr T kCosine = cosine(I + 1, 4 * R), kSine = sine(I + 1, 4 * R);
+    z[I + 1] = z[I + 1] * Complex<T>{broadcast(kCosine), broadcast(kSine)};
+  });
+}
+
+// What the inverse does to its results.
+template <class T>
+struct Ending {
+  T scale, bias;
+};
+
 // The inverse takes the same steps in reverse. Its caller has exchanged the real and imaginary
 // planes, which makes every rotation turn the other way.
-template <class T, bool Inverse, int R>
-void run_pass(const FftPass<T> pass, T* re, T* im, Index length) {
+template <class T, bool Inverse, bool IsFirst, int R>
+void run_pass(const FftPass<T> pass, T* re, T* im, Index length, const Ending<T> ending) {
+  constexpr int kFirstTwiddle = IsFirst ? 0 : 1;
   const Index stride = pass.stride;
+  const Vec<T> scale = broadcast(ending.scale), bias = broadcast(ending.bias);
   for (Index block = 0; block < length; block += R * stride) {
     for (Index i = 0; i < stride; i += kLanes<T>) {
       Complex<T> z[R];
@@ -128,12 +159,15 @@ void run_pass(const FftPass<T> pass, T* re, T* im, Index length) {
         z[k] = {load_once(re + block + i + k * stride), load_once(im + block + i + k * stride)};
       }
       if (Inverse && pass.is_last) butterflies_between_lanes<T, true>(z);
-      if (Inverse) apply_twiddles(z, pass, i);
+      if (Inverse) apply_twiddles<kFirstTwiddle>(z, pass, i);
+      if (!Inverse && IsFirst) twist(z);
       butterfly(z);
-      if (!Inverse) apply_twiddles(z, pass, i);
+      if (Inverse && IsFirst) twist(z);
+      if (!Inverse) apply_twiddles<kFirstTwiddle>(z, pass, i);
       if (!Inverse && pass.is_last) butterflies_between_lanes<T, false>(z);
       CONVOPS_UNROLL
       for (int k = 0; k < R; ++k) {
+        if (Inverse && IsFirst) z[k] = {fma(z[k].re, scale, bias), fma(z[k].im, scale, bias)};
         store(re + block + i + k * stride, z[k].re);
         store(im + block + i + k * stride, z[k].im);
       }
@@ -142,38 +176,36 @@ void run_pass(const FftPass<T> pass, T* re, T* im, Index length) {
 }
 
 // A pass leaves independent blocks. Each takes all its later passes while it is in the cache.
-template <class T, bool Inverse>
-void run_passes(const FftPass<T>* pass, T* re, T* im, Index length) {
+template <class T, bool Inverse, bool IsFirst>
+void run_passes(const FftPass<T>* pass, T* re, T* im, Index length, Ending<T> ending = {}) {
   constexpr Index kFitsL1 = 8192 / sizeof(T);
-  const auto run = pass->radix == 8   ? run_pass<T, Inverse, 8>
-                   : pass->radix == 4 ? run_pass<T, Inverse, 4>
-                                      : run_pass<T, Inverse, 2>;
-  if (!Inverse) run(*pass, re, im, length);
+  const auto run = pass->radix == 8   ? run_pass<T, Inverse, IsFirst, 8>
+                   : pass->radix == 4 ? run_pass<T, Inverse, IsFirst, 4>
+                                      : run_pass<T, Inverse, IsFirst, 2>;
+  if (!Inverse) run(*pass, re, im, length, ending);
   const Index block = greater(pass->stride, lesser(length, kFitsL1));
   for (Index i = 0; !pass->is_last && i < length; i += block) {
-    run_passes<T, Inverse>(pass + 1, re + i, im + i, block);
+    run_passes<T, Inverse, false>(pass + 1, re + i, im + i, block);
   }
-  if (Inverse) run(*pass, re, im, length);
+  if (Inverse) run(*pass, re, im, length, ending);
 }
 
 template <class T>
 void forward(const FftPass<T>* passes, T* real, T* imaginary) {
-  run_passes<T, false>(passes, real, imaginary, passes->radix * passes->stride);
+  run_passes<T, false, true>(passes, real, imaginary, passes->radix * passes->stride);
 }
 
 template <class T>
-void inverse(const FftPass<T>* passes, T* real, T* imaginary) {
-  run_passes<T, true>(passes, imaginary, real, passes->radix * passes->stride);
+void inverse(const FftPass<T>* passes, T* real, T* imaginary, T scale, T bias) {
+  run_passes<T, true, true>(passes, imaginary, real, passes->radix * passes->stride, {scale, bias});
 }
 
-// Returns zeros, or NaN where a result is too large.
 template <class T, int Rows, int Columns>
-Vec<T> multiply_block(const SpectrumProduct<T> p, Index row, Index column) {
+void multiply_block(const SpectrumProduct<T> p, Index row, Index column) {
   const auto read = [](const T* real, Index imaginary) __attribute__((always_inline)) {
     return Complex<T>{load_once(real), load_once(real + imaginary)};
   };
   const Vec<T> scale = broadcast(p.scale);
-  Vec<T> alarm{};
   for (Index f = 0; f < p.frequencies; f += kLanes<T>) {
     Complex<T> sums[Rows][Columns] = {};
     const T* a = p.a.real + row * p.a.row_pitch + f;
@@ -198,28 +230,22 @@ Vec<T> multiply_block(const SpectrumProduct<T> p, Index row, Index column) {
         if (p.adds) z = z + read(c, p.c.imaginary);
         store(c, z.re);
         store(c + p.c.imaginary, z.im);
-        alarm = fma(fma(z.re, z.re, z.im * z.im), Vec<T>{}, alarm);
       }
     }
   }
-  return alarm;
 }
 
 template <class T>
-bool multiply(const SpectrumProduct<T>& p) {
+void multiply(const SpectrumProduct<T>& p) {
   constexpr int kRows = kRegisters / 8;
-  Vec<T> alarm{};
   const auto multiply_columns = [&]<int Columns>(Index column) {
     Index row = 0;
-    for (; row + kRows <= p.rows; row += kRows) {
-      alarm += multiply_block<T, kRows, Columns>(p, row, column);
-    }
-    for (; row < p.rows; ++row) alarm += multiply_block<T, 1, Columns>(p, row, column);
+    for (; row + kRows <= p.rows; row += kRows) multiply_block<T, kRows, Columns>(p, row, column);
+    for (; row < p.rows; ++row) multiply_block<T, 1, Columns>(p, row, column);
   };
   Index column = 0;
   for (; column + 2 <= p.columns; column += 2) multiply_columns.template operator()<2>(column);
   if (column < p.columns) multiply_columns.template operator()<1>(column);
-  return sum_lanes(alarm) == 0;
 }
 
 }  // namespace

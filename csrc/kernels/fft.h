@@ -1,8 +1,13 @@
 // Fourier transforms of tiles whose sides are powers of two, and products of their spectra.
 //
-// A complex tile is a plane of real parts and a plane of imaginary parts, each in C order. It is
-// transformed in place. A spectrum is only ever multiplied and transformed back, so its frequencies
-// stay in the order that the butterflies leave them in. The mean is first.
+// A real tile, in C order, is transformed in place as a complex one of half its size: its front
+// half holds the real parts, and its back half the imaginary ones. Along the axis that is thus
+// halved, the first pass twists the values by a quarter of a turn from end to end. A product of
+// spectra is then a convolution of the real tiles, in which what wraps around that axis changes its
+// sign (the right-angle convolution).
+//
+// A spectrum is only ever multiplied and transformed back, so its frequencies stay in the order
+// that the butterflies leave them in.
 #pragma once
 
 #include "core/array.h"
@@ -15,8 +20,9 @@ template <class T>
 struct FftPass {
   int radix;  // 2, 4 or 8
   Index stride;
-  // Real and imaginary factors for outputs 1 to radix - 1, or null if all are 1. Each set serves
-  // 2^shared_bits elements in a row; if that is one, a factor is a vector.
+  // Real and imaginary factors for outputs 1 to radix - 1, and in the first pass for output 0 too,
+  // or null if all are 1. Each set serves 2^shared_bits elements in a row; if that is one, a factor
+  // is a vector.
   const T* twiddles;
   int shared_bits;
   bool is_last;
@@ -43,10 +49,9 @@ template <class T>
 struct FftKernels {
   int lanes;
   void (*forward)(const FftPass<T>* passes, T* real, T* imaginary);
-  // Undoes `forward`, but for a factor of the tile's size.
-  void (*inverse)(const FftPass<T>* passes, T* real, T* imaginary);
-  // Returns whether every result can be squared. If so, nothing has overflowed or is about to.
-  bool (*multiply)(const SpectrumProduct<T>&);
+  // Undoes `forward`, but for a factor of half the tile's size. Then it scales and adds a bias.
+  void (*inverse)(const FftPass<T>* passes, T* real, T* imaginary, T scale, T bias);
+  void (*multiply)(const SpectrumProduct<T>&);
 };
 
 }  // namespace convops

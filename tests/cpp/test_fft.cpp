@@ -17,8 +17,8 @@ using cpu::Point;
 using cpu::TileRow;
 using Complex = std::complex<double>;
 
-// Frequencies come in an order of their own, which one impulse on each axis reveals: its spectrum
-// holds that axis's rotation for one step.
+// A spectrum holds the tile, as a polynomial, at roots of unity. They come in an order of their
+// own, which one impulse on each axis reveals: its spectrum holds that axis's roots.
 template <class T>
 void check_transform(const Point& tile, int rank) {
   const Context context(text("tile ", tile[0], "x", tile[1], "x", tile[2], " of ", sizeof(T)));
@@ -26,56 +26,60 @@ void check_transform(const Point& tile, int rank) {
   const Index n = fft.points;
   const TileRow<T> row(1, n);
   const Tensor memory({row.imaginary + n}, kArithmeticType<T>);
-  T *re = memory.data<T>(), *im = re + row.imaginary;
-  const auto transformed = [&](const std::vector<Complex>& values) {
-    for (Index i = 0; i < n; ++i) re[i] = values[i].real(), im[i] = values[i].imag();
-    fft.forward(row, re, 0, 1);
+  T* data = memory.data<T>();
+  const auto transformed = [&](const Values& values) {
+    for (Index i = 0; i < 2 * n; ++i) data[row.place(i)] = values[i];
+    fft.forward(row, data);
     std::vector<Complex> spectrum(n);
-    for (Index i = 0; i < n; ++i) spectrum[i] = {re[i], im[i]};
+    for (Index i = 0; i < n; ++i) spectrum[i] = {data[i], data[row.imaginary + i]};
     return spectrum;
   };
 
+  // In half turns over the side, of which the twist leaves an odd number.
   const Point pitch = cpu::dense_strides(tile, rank);
   std::vector<Point> frequencies(n);
   for (int a = 0; a < rank; ++a) {
     if (tile[a] == 1) continue;
-    std::vector<Complex> impulse(n);
+    Values impulse(2 * n);
     impulse[pitch[a]] = 1;
-    for (Index i = 0; const Complex rotation : transformed(impulse)) {
-      const double turns = -std::arg(rotation) / (2 * std::numbers::pi);
-      frequencies[i++][a] = floor_mod(std::lround(turns * tile[a]), tile[a]);
+    for (Index i = 0; const Complex root : transformed(impulse)) {
+      const Index frequency = std::lround(std::arg(root) / std::numbers::pi * tile[a]);
+      CHECK(floor_mod(frequency, 2) == (a == fft.halved_axis));
+      frequencies[i++][a] = frequency;
     }
   }
-  CHECK(frequencies[0] == Point{});
 
   Random random("transform");
-  std::vector<Complex> values(n);
-  for (Complex& value : values) value = {T(random.normal()), T(random.normal())};
+  const Values values = rounded(random.normals(2 * n), kArithmeticType<T>);
   const std::vector<Complex> spectrum = transformed(values);
   const double tolerance = 40 * epsilon(kArithmeticType<T>);
   for (int sample = 0; sample < 6; ++sample) {
     const Index k = random.between(0, n - 1);
     Complex sum;
     cpu::for_each_position(tile, rank, [&](const Point& p) {
-      double turns = 0;
-      for (int a = 0; a < rank; ++a) turns += 1.0 * (p[a] * frequencies[k][a] % tile[a]) / tile[a];
-      sum += values[cpu::dot(p, pitch, rank)] * std::polar(1.0, -2 * std::numbers::pi * turns);
+      double half_turns = 0;
+      for (int a = 0; a < rank; ++a) {
+        half_turns += 1.0 * (p[a] * frequencies[k][a] % (2 * tile[a])) / tile[a];
+      }
+      sum += values[cpu::dot(p, pitch, rank)] * std::polar(1.0, std::numbers::pi * half_turns);
     });
     CHECK(std::abs(spectrum[k] - sum) < 4 * tolerance * std::sqrt(n));
   }
-  fft.inverse(row, re, 0, 1);
-  for (Index i = 0; i < n; ++i)
-    CHECK(std::abs(Complex(re[i], im[i]) / (1.0 * n) - values[i]) < tolerance);
+  const T bias = 0.5;
+  fft.inverse(row, data, T{1} / n, bias);
+  for (Index i = 0; i < 2 * n; ++i)
+    CHECK(std::abs(data[row.place(i)] - bias - values[i]) < tolerance);
 }
 
 template <class T>
 void check_transforms() {
-  const Index lanes = Fft<T>({64}, 1).kernels.lanes;
-  for (Index length = 2 * lanes; length <= 1 << 14; length *= 2) check_transform<T>({length}, 1);
-  for (Index outer = 2; outer <= 128; outer *= 2) {
+  const Index lanes = kernels<FftKernels<T>>().lanes;
+  for (Index n = cpu::kSmallestTile; n <= 1 << 15; n *= 2) check_transform<T>({n}, 1);
+  for (Index outer = cpu::kShortestHalvedSide; outer <= 256; outer *= 2) {
     for (const Index inner : {lanes, 2 * lanes, 8 * lanes}) check_transform<T>({outer, inner}, 2);
-    check_transform<T>({4, outer, lanes}, 3);
+    check_transform<T>({4, outer / 2, lanes}, 3);
     check_transform<T>({outer, 1, 2 * lanes}, 3);
+    check_transform<T>({1, outer, 2 * lanes}, 3);
   }
 }
 
@@ -133,6 +137,58 @@ TEST(long_filters) {
     c.accumulate = random.one_in(4);
     c.prepared = random.one_in(4);
     check_fft(c);
+  }
+}
+
+// Stretches of very different levels, some silent, with a few stars.
+Values uneven_values(Random& random, Index count, DType dtype) {
+  Values values = random.normals(count);
+  double level = 0;
+  for (double& value : values) {
+    if (random.one_in(count / 8 + 1)) level = random.pick({0.0, 0.0, 1e-9, 1e-4, 1.0, 1e15});
+    value *= random.one_in(500) ? 1e7 : level;
+  }
+  return rounded(values, dtype);
+}
+
+// Every vector path must keep the local bound that tests/test_local_error.py checks in full.
+void check_local_error(const Geometry& g, cpu::Pass pass, DType dtype, Random& random) {
+  const bool forward = pass == cpu::Pass::forward;
+  const Layout layout = random.pick({Layout::c_order, Layout::channels_last});
+  Tensor x(g.x_shape(), dtype, layout), w(g.w_shape(), dtype), y(g.y_shape(), dtype, layout);
+  Values data = uneven_values(random, size_of(forward ? g.x_shape() : g.y_shape()), dtype);
+  Values weights(size_of(g.w_shape()));
+  for (double& weight : weights) weight = random.pick({-1.0, 1.0});
+  (forward ? x : y).assign(data);
+  w.assign(weights);
+  const ConvProblem problem = problem_of(plain_case(g, dtype, layout), false);
+  cpu::force_conv_algorithm("fft");
+  forward ? cpu::conv_forward(problem, x, w, y, {})
+          : cpu::conv_backward_input(problem, y, w, x, {});
+  cpu::force_conv_algorithm("");
+  const Values actual = (forward ? y : x).values();
+  const Values exact = reference_conv(g, pass, data, weights, data);
+
+  // A high norm of a window is a little above its peak, and is itself a convolution.
+  constexpr double kPower = 16;
+  for (double& value : data) value = std::pow(value, kPower);
+  const Values norms = reference_conv(g, pass, data, Values(weights.size(), 1), data);
+  const double sum_of_weights = weights.size() / (g.groups * (forward ? g.out : g.in));
+  const double share = (dtype == DType::f32 ? 5e-5 : 1e-12) * sum_of_weights;
+  for (Index i = 0; i < std::ssize(exact); ++i) {
+    CHECK(close(actual[i], exact[i], share * std::pow(norms[i], 1 / kPower)));
+  }
+}
+
+TEST(uneven_data) {
+  Random random("uneven");
+  for (int i = 0; i < repeats(100);) {
+    const Geometry geometry = long_filter(random);
+    if (geometry.in * geometry.out >= 16) continue;
+    const Context context(text("case ", i++));
+    const DType dtype = random.one_in(3) ? DType::f64 : DType::f32;
+    check_local_error(geometry, cpu::Pass::forward, dtype, random);
+    check_local_error(geometry, cpu::Pass::backward_input, dtype, random);
   }
 }
 

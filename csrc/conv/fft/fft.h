@@ -1,14 +1,16 @@
 // Long filters by overlap-save: a box's window is one tile, whose spectrum is multiplied by the
-// filter's. The filter is real, so two boxes share each transform, as real and imaginary part.
+// filter's. A tile never holds two samples.
 //
-// A NaN would fill its tile, so whatever is not finite is computed again by summing products.
+// A transform spreads the rounding errors of its largest values over the whole tile. So a box takes
+// one transform only if it is even, as tolerance.h defines that. uneven.h computes the others.
 #pragma once
 
 #include "conv/fft/plan.h"
 
 namespace convops::cpu {
 
-// Serves all three passes of a layer that has a plan.
+// These take a layer that has a plan.
 void fft(const Layer& layer, double cycles);
+void fft_gradient(const Layer& layer, double cycles);
 
 }  // namespace convops::cpu

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "conv/fft/transform.h"
 #include "conv/tiles/sweep.h"
 #include "conv/weights/sums.h"
 #include "core/isa.h"
@@ -17,7 +18,7 @@ constexpr int kMostAxes = 3, kSizesPerAxis = 6;
 
 // Bytes of spectra.
 constexpr double kFilterBudget = 4 << 20, kBundleBudget = 512 << 10, kChunkBudget = 256 << 10;
-constexpr double kMemoryLimit = 9 << 20, kL2 = 512 << 10;
+constexpr double kMemoryLimit = 27 << 19, kL2 = 512 << 10;
 
 Index power_of_two_from(Index n) { return std::bit_ceil(static_cast<std::uint64_t>(n)); }
 
@@ -53,11 +54,15 @@ class Planner {
  private:
   // Tries the lengths of axis `a` from the shortest, until one box covers it.
   void search(int a, Index points, Index boxes) {
-    if (a == layer_.rank) return consider(points, boxes);
-    const Index least = a == layer_.inner() ? (points > 1 ? 1 : 2) * lanes_ : 1;
+    if (a == layer_.rank) return consider(points / 2, boxes);
     const bool pointwise = layer_.axes[a].taps == 1 && a != layer_.inner();
+    const bool halved = points == 1 && !pointwise;
+    const Index least = a == layer_.inner() ? greater(lanes_, kSmallestTile / points)
+                        : halved            ? kShortestHalvedSide
+                                            : 1;
     Index length = power_of_two_from(greater(least, window_extent(layer_, a, 1)));
-    for (int i = 0; i < kSizesPerAxis && length <= kMemoryLimit / points; ++i, length *= 2) {
+    for (int i = 0; i < kSizesPerAxis + halved && length <= kMemoryLimit / points;
+         ++i, length *= 2) {
       plan_.tile[a] = length;
       plan_.box[a] = lesser(steps_[a], steps_in(layer_, a, length));
       search(a + 1, points * length, boxes * ceil_div(steps_[a], plan_.box[a]));
@@ -68,16 +73,18 @@ class Planner {
   void consider(Index points, Index boxes) {
     const double bytes = 2.0 * item_ * points + 128;  // of a spectrum
     const double sources = layer_.source_channels, filters = sources * phases_;
-    if ((filters + sources + phases_ + 1) * bytes > kMemoryLimit) return;
+    // An uneven box keeps its window and its sums beside their spectra.
+    constexpr double kTwiddlesAndMarks = 2;
+    if ((filters + 2 * (sources + phases_) + kTwiddlesAndMarks) * bytes > kMemoryLimit) return;
 
     const Index all_targets = layer_.target_channels;
     const Index held = how_many_fit(kFilterBudget, filters * bytes, layer_.groups * all_targets);
-    plan_.pairs = ceil_div(boxes, 2);
+    plan_.boxes = boxes;
     plan_.groups = greater(1, held / all_targets);
     plan_.targets = even_part(all_targets, held);
     const bool reuses = sources > 1 && plan_.targets > 1;
     plan_.bundle =
-        how_many_fit(kBundleBudget, sources * bytes, reuses ? lesser(plan_.pairs, 4) : 1);
+        how_many_fit(kBundleBudget, sources * bytes, reuses ? lesser(plan_.boxes, 4) : 1);
     plan_.chunk =
         how_many_fit(kChunkBudget, plan_.bundle * phases_ * bytes, lesser(plan_.targets, 16));
     estimate(points, bytes);
@@ -95,17 +102,17 @@ class Planner {
     };
     const double sources = layer_.source_channels, targets = layer_.target_channels;
     const double rereads = ceil_div(layer_.target_channels, plan_.targets);
-    const double pair = rereads * sources * (transform + move(layer_.source, sources)) +
-                        targets * phases_ * (transform + move(layer_.target, plan_.chunk)) +
-                        targets * phases_ * sources * vectors * (4.5 + 8.0 / plan_.bundle);
+    const double box = rereads * sources * (transform + move(layer_.source, sources)) +
+                       targets * phases_ * (transform + move(layer_.target, plan_.chunk)) +
+                       targets * phases_ * sources * vectors * (4.5 + 8.0 / plan_.bundle);
     const double filters =
         targets * sources * (phases_ * (transform + 14 * vectors) + layer_.taps());
     if (layer_.pass == Pass::backward_weight) {
       // Each part ends in transforms of its own. Threads are worth a few times the usual overhead.
-      plan_.parts = choose_parts(layer_, plan_.pairs, filters / (4 * pair * plan_.pairs));
+      plan_.parts = choose_parts(layer_, plan_.boxes, filters / (4 * box * plan_.boxes));
     }
-    const double twiddles = 4.0 * *std::max_element(plan_.tile.begin(), plan_.tile.end());
-    plan_.slots = layer_.groups * (plan_.pairs * pair + plan_.parts * filters) + twiddles +
+    const double twiddles = 2.0 * *std::max_element(plan_.tile.begin(), plan_.tile.end());
+    plan_.slots = layer_.groups * (plan_.boxes * box + plan_.parts * filters) + twiddles +
                   20.0 * layer_.taps() + 10000;
   }
 

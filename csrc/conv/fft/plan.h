@@ -10,15 +10,15 @@ constexpr Index kMostFftTaps = 1 << 16;
 
 struct FftPlan {
   Point tile = {}, box = {};  // a box's window fits the tile
-  Index pairs = 0;            // of boxes
-  Index bundle = 1;           // pairs that are multiplied at once
+  Index boxes = 0;
+  Index bundle = 1;  // boxes that are multiplied at once
   // The filters whose spectra are held at once: some target channels of some groups.
   Index groups = 1, targets = 1;
   Index chunk = 1;   // target channels that are transformed back, or read, at once
   Index parts = 1;   // of a weight gradient's sum
   double slots = 0;  // the cost, in the time of one vector multiply-add
 
-  bool applies() const { return pairs > 0; }
+  bool applies() const { return boxes > 0; }
 };
 
 FftPlan plan_fft(const Layer& layer);

@@ -1,5 +1,6 @@
 #include "conv/fft/transform.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -38,7 +39,11 @@ class RootsOfUnity {
   std::vector<Root> fine_, coarse_;
 };
 
-// The passes of an axis have fewer complex factors than it has points.
+int outermost_side_above_one(const Point& tile) {
+  return static_cast<int>(std::ranges::find_if(tile, [](Index n) { return n > 1; }) - tile.begin());
+}
+
+// The passes of an axis have fewer complex factors than the tile has values along it.
 template <class T>
 Index twiddle_room(const Point& tile, int rank) {
   Index room = 0;
@@ -51,13 +56,15 @@ Index twiddle_room(const Point& tile, int rank) {
 template <class T>
 Fft<T>::Fft(const Point& tile, int rank)
     : kernels(convops::kernels<FftKernels<T>>()),
-      points(volume(tile, rank)),
+      halved_axis(outermost_side_above_one(tile)),
+      half_side(tile[halved_axis] / 2),
+      points(volume(tile, rank) / 2),
       twiddles_(twiddle_room<T>(tile, rank)) {
   const Point pitch = dense_strides(tile, rank);
   T* twiddles = twiddles_.data();
   for (int a = 0; a < rank; ++a) {
     twiddles = twiddles_.data() + round_up(twiddles - twiddles_.data(), TileRow<T>::kGap);
-    if (tile[a] > 1) add_axis_passes(tile[a], pitch[a], twiddles);
+    if (tile[a] > 1) add_axis_passes(a == halved_axis ? half_side : tile[a], pitch[a], twiddles);
   }
   passes_.back().is_last = true;
 }
@@ -67,35 +74,23 @@ Fft<T>::Fft(const Point& tile, int rank)
 template <class T>
 void Fft<T>::add_axis_passes(Index length, Index pitch, T*& twiddles) {
   const Index width = pitch == 1 ? kernels.lanes : 1;
-  const RootsOfUnity roots(length);
+  // The twist turns by a quarter of the transform's smallest angle for each position.
+  const Index turn = 4 * length;
+  const RootsOfUnity roots(turn);
   for (Index span = length; span > width;) {
     const int bits = log2_of(span / width), radix = 1 << even_part(bits, 3);
-    const Index step = length / span;
+    const Index step = turn / span, twist = passes_.empty() ? 1 : 0;
     span /= radix;
     passes_.push_back({radix, span * pitch, span > 1 ? twiddles : nullptr, log2_of(pitch), false});
     for (Index first = 0; span > 1 && first < span; first += width) {
-      for (Index k = 1; k < radix; ++k, twiddles += 2 * width) {
+      for (Index k = 1 - twist; k < radix; ++k, twiddles += 2 * width) {
         for (Index lane = 0; lane < width; ++lane) {
-          const auto [re, im] = roots[(first + lane) * k * step];
+          const auto [re, im] = roots[(first + lane) * (k * step - twist) & (turn - 1)];
           twiddles[lane] = static_cast<T>(re);
           twiddles[width + lane] = static_cast<T>(im);
         }
       }
     }
-  }
-}
-
-template <class T>
-void Fft<T>::forward(const TileRow<T>& row, T* data, Index first, Index count) const {
-  for (T* tile = data + first * row.pitch; count > 0; --count, tile += row.pitch) {
-    kernels.forward(passes_.data(), tile, tile + row.imaginary);
-  }
-}
-
-template <class T>
-void Fft<T>::inverse(const TileRow<T>& row, T* data, Index first, Index count) const {
-  for (T* tile = data + first * row.pitch; count > 0; --count, tile += row.pitch) {
-    kernels.inverse(passes_.data(), tile, tile + row.imaginary);
   }
 }
 

@@ -9,14 +9,14 @@
 
 namespace convops::cpu {
 
-// Complex tiles in a row: the real planes, then the imaginary ones. Their lengths are powers of
-// two, so gaps keep them out of each other's cache sets.
+// Tiles in a row: their front halves, or real parts, and then their back halves, or imaginary
+// parts. Their lengths are powers of two, so gaps keep them out of each other's cache sets.
 template <class T>
 struct TileRow {
   static constexpr Index kPage = 4096 / sizeof(T), kGap = kCacheLine / sizeof(T);
 
   TileRow(Index tiles, Index points)
-      : pitch(points + kGap), imaginary(round_up(tiles * pitch, kPage) + kPage / 2) {}
+      : half(points), pitch(points + kGap), imaginary(round_up(tiles * pitch, kPage) + kPage / 2) {}
 
   Index room() const { return 2 * imaginary; }  // which leaves slack after either half
 
@@ -25,20 +25,35 @@ struct TileRow {
     return {data + first * pitch, imaginary, row_step * pitch, column_step * pitch};
   }
 
-  Index pitch, imaginary;
+  // Where a position of a tile lies, from the start of its front half.
+  Index place(Index pixel) const { return pixel < half ? pixel : pixel - half + imaginary; }
+
+  Index half, pitch, imaginary;
 };
+
+// A tile has at least this many values, which fill a few of the widest vectors.
+constexpr Index kSmallestTile = 128;
+// Its outermost side above 1 is halved, and must leave a butterfly.
+constexpr Index kShortestHalvedSide = 4;
 
 template <class T>
 class Fft {
  public:
-  // The sides are powers of two. The innermost is at least a vector, and the tile at least two.
+  // The sides are powers of two, and the innermost is at least a vector.
   Fft(const Point& tile, int rank);
 
-  void forward(const TileRow<T>& row, T* data, Index first, Index count) const;
-  void inverse(const TileRow<T>& row, T* data, Index first, Index count) const;
+  // These take the front half of a tile in the row.
+  void forward(const TileRow<T>& row, T* tile) const {
+    kernels.forward(passes_.data(), tile, tile + row.imaginary);
+  }
+  void inverse(const TileRow<T>& row, T* tile, T scale = 1, T bias = 0) const {
+    kernels.inverse(passes_.data(), tile, tile + row.imaginary, scale, bias);
+  }
 
   const FftKernels<T>& kernels;
-  const Index points;
+  const int halved_axis;
+  const Index half_side;  // along that axis
+  const Index points;     // in half a tile, and so in a spectrum
 
  private:
   void add_axis_passes(Index length, Index pitch, T*& twiddles);

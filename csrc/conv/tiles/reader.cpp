@@ -22,13 +22,22 @@ Reader<T>::Reader(const Layer& layer, const Tensor& tensor)
 
 template <class T>
 void Reader<T>::aim_at_window(const Sweep& sweep, const Box& box) {
+  aim_at_window(sweep, box, 0, {0, sweep.extent[0]});
+}
+
+template <class T>
+void Reader<T>::aim_at_window(const Sweep& sweep, const Box& box, int axis, Range part) {
   lines_.reserve(sweep.window / sweep.extent[layer_.inner()]);
   lines_.assign(1, 0);
   for (int a = 0; a < layer_.rank; ++a) {
     runs_.clear();
-    for (Stretch stretch : sweep.stretches[a]) {
-      stretch.start += sweep.shift(box, a);
-      add_runs(layer_.axes[a], layer_.axes[a].source, stretch, tensor_.strides[a]);
+    Range wanted = a == axis ? part : Range{0, sweep.extent[a]};  // from this stretch's start
+    for (const auto& [start, step, count] : sweep.stretches[a]) {
+      const Index first = greater(wanted.begin, 0), end = lesser(wanted.end(), count);
+      wanted.begin -= count;
+      if (first >= end) continue;
+      add_runs(layer_.axes[a], layer_.axes[a].source,
+               {start + first * step + sweep.shift(box, a), step, end - first}, tensor_.strides[a]);
     }
     finish_axis(a);
   }

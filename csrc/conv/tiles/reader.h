@@ -41,6 +41,8 @@ class Reader {
   // as zero where it overhangs.
   void aim_at_window(const Sweep& sweep, const Box& box);
   void aim_at_target(const Box& box);
+  // Only the positions of the window that lie in `part` along one axis.
+  void aim_at_window(const Sweep& sweep, const Box& box, int axis, Range part);
 
   // Each channel becomes a plane, or each pixel a line that is filled with zeros to whole vectors.
   Tile<T> read_planes(Range channels, T* tile, Index pitch);

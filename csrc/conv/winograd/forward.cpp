@@ -5,6 +5,7 @@
 #include "conv/algorithms.h"
 #include "conv/tiles/prefetcher.h"
 #include "conv/tiles/writer.h"
+#include "conv/underflow.h"
 #include "conv/winograd/packer.h"
 #include "conv/winograd/plan.h"
 #include "conv/winograd/points.h"
@@ -16,11 +17,12 @@ namespace convops::cpu {
 
 namespace {
 
-// A NaN or an infinity spoils its whole tile. This replaces what is not finite by direct sums, and
-// leaves the rest, so that the result does not depend on where the boxes were cut.
+// A NaN, an infinity or an overflow spoils its whole tile, and underflow a faint sample. This
+// replaces those results by direct sums, and leaves the rest, so that none depends on where the
+// boxes were cut.
 template <class T>
-void repair(const Sweep& sweep, const TileLayout& layout, const Box& steps, Range groups,
-            Range targets, T* tile, Index pitch) {
+void repair(const Sweep& sweep, const TileLayout& layout, const FaintSamples& faint,
+            const Box& steps, Range groups, Range targets, T* tile, Index pitch) {
   const Layer& layer = sweep.layer;
   const Box box = sweep.target_box(steps);
   const Point strides = dense_strides(box.size, layer.rank, targets.count);
@@ -36,8 +38,9 @@ void repair(const Sweep& sweep, const TileLayout& layout, const Box& steps, Rang
     for_each_position(box.size, layer.rank, [&](const Point& position) {
       const T* direct = &sums[dot(position, strides, layer.rank)];
       T* values = tile + dot(position, in_tile, layer.rank);
+      const bool is_faint = faint.any({group, 1}, {box.begin[0] + position[0], 1});
       for (Index c = 0; c < targets.count; ++c) {
-        if (!std::isfinite(values[c])) values[c] = direct[c];
+        if (is_faint || !std::isfinite(values[c])) values[c] = direct[c];
       }
     });
   }
@@ -47,10 +50,11 @@ template <class T>
 class Worker {
  public:
   Worker(const Sweep& sweep, const WinogradTiling& tiling, const WinogradPlan& plan, Keep keep,
-         const T* prepared)
+         const T* prepared, const FaintSamples& faint)
       : layer_(sweep.layer),
         sweep_(sweep),
         tiling_(tiling),
+        faint_(faint),
         packed_(plan.packed),
         registers_(layer_.arithmetic),
         layout_(TileLayout::interlaced(sweep)),
@@ -98,8 +102,8 @@ class Worker {
         });
       }
       const Range channels = span_of(task.groups, targets, layer_.target_channels);
-      if (!collect(channels)) {
-        repair(sweep_, layout_, box, task.groups, targets, tile_.data(), pitch_);
+      if (!collect(channels) || faint_.any(task.groups, {box.begin[0], box.size[0]})) {
+        repair(sweep_, layout_, faint_, box, task.groups, targets, tile_.data(), pitch_);
       }
       writer_.write_pixels(channels, tile_.data(), pitch_);
     });
@@ -161,6 +165,7 @@ class Worker {
   const Layer& layer_;
   const Sweep& sweep_;
   const WinogradTiling& tiling_;
+  const FaintSamples& faint_;
   const PackedLayout packed_;
   const Registers registers_;
   const TileLayout layout_;
@@ -196,12 +201,13 @@ void winograd(const Layer& layer, int points, double cycles) {
   const Sweep sweep(layer, plan.blocking.box);
   const WinogradTiling tiling(sweep, shape);
   const Tasks tasks(layer, plan.blocking, sweep.boxes, teams.keep != Keep::everything);
+  const FaintSamples faint(layer);
   with_arithmetic(layer.arithmetic, [&]<class T>(T) {
     const T* prepared = prepared_weights<T>(layer, plan.packed, [&] {
       return PointPacker<T>(layer, tiling, plan.packed, registers.lanes);
     });
     parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
-      Worker<T> worker(sweep, tiling, plan, teams.keep_for(sweep.boxes), prepared);
+      Worker<T> worker(sweep, tiling, plan, teams.keep_for(sweep.boxes), prepared, faint);
       for (Index i = 0; queue.next(i);) worker.run(tasks, i);
     });
   });

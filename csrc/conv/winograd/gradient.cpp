@@ -4,6 +4,7 @@
 
 #include "conv/algorithms.h"
 #include "conv/tiles/prefetcher.h"
+#include "conv/underflow.h"
 #include "conv/weights/sums.h"
 #include "conv/winograd/plan.h"
 #include "conv/winograd/points.h"
@@ -173,8 +174,10 @@ bool try_gradient(const Layer& layer, int points, double cycles) {
 
 void winograd_gradient(const Layer& layer, int points, double cycles) {
   const auto attempt = layer.arithmetic == DType::f64 ? try_gradient<double> : try_gradient<float>;
-  // A NaN or an infinity has reached taps that never met it.
-  if (!attempt(layer, points, cycles)) gemm_channels_gradient(layer, 3 * cycles);
+  // An attempt fails if it overflows, or if a NaN or an infinity reaches taps that never met it.
+  if (has_faint_gradient(layer) || !attempt(layer, points, cycles)) {
+    gemm_channels_gradient(layer, 3 * cycles);
+  }
 }
 
 }  // namespace convops::cpu

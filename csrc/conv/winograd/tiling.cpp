@@ -14,6 +14,15 @@ namespace {
 constexpr double kErrorGain[kMaxPoints + 1] = {1, 1, 1, 1.2, 1.3, 1.8, 2.7, 4.1, 6.7, 11.5};
 constexpr double kLongestTileGain = 16;  // which two taps give
 
+// A tile shares its rounding errors among its outputs, which must therefore lie within so many
+// strides or dilations of each other.
+constexpr Index kWidestSpread = 8;
+
+Index longest_tile(const Axis& axis) {
+  return 1 +
+         kWidestSpread * std::gcd(axis.stride, axis.dilation) / lesser(axis.stride, axis.dilation);
+}
+
 struct AxisShape {
   Index tile = 1, longest = 1, runs = 0, points = 0;
   double main_tiles = 0, tiles = 0, products = 0, outputs = 0;
@@ -71,7 +80,8 @@ WinogradShape::WinogradShape(const Layer& layer, int most_points) {
     // Each run costs a transform of its outputs, which is worth about a quarter of a product.
     const auto cost = [](const AxisShape& shape) { return shape.products + shape.outputs / 4; };
     for (Index run = lesser(length, most_points - 1); run > 1; --run) {
-      const Index tile = even_part(line, most_points + 1 - run);
+      const Index tile =
+          even_part(line, lesser(most_points + 1 - run, longest_tile(layer.axes[a])));
       if (tile == 1 || even_part(length, run) != run) continue;
       const AxisShape shape = axis_shape(taps, classes, steps[a], spacing.offset, tile, run);
       if (cost(shape) < cost(best)) best = shape;

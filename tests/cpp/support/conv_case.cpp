@@ -48,17 +48,6 @@ bool is_direct(const std::string& algorithm) {
   return !algorithm.empty() && !algorithm.starts_with("winograd") && !algorithm.starts_with("fft");
 }
 
-ConvProblem problem_of(const ConvCase& c, bool direct) {
-  ConvProblem problem{c.arithmetic, c.geometry.groups, c.geometry.mode, direct, c.log_quantize};
-  for (int i = 0; const Axis& axis : c.geometry.axes) {
-    problem.stride[i] = axis.stride;
-    problem.dilation[i] = axis.dilation;
-    problem.before[i] = axis.before;
-    problem.after[i++] = axis.after;
-  }
-  return problem;
-}
-
 struct ForcedAlgorithm {
   explicit ForcedAlgorithm(const std::string& algorithm) { cpu::force_conv_algorithm(algorithm); }
   ~ForcedAlgorithm() { cpu::force_conv_algorithm(""); }
@@ -265,6 +254,17 @@ class PassCheck {
 
 ConvCase plain_case(const Geometry& geometry, DType dtype, Layout layout) {
   return {geometry, dtype, {dtype, layout}, {dtype, Layout::c_order}, {dtype, layout}};
+}
+
+ConvProblem problem_of(const ConvCase& c, bool direct) {
+  ConvProblem problem{c.arithmetic, c.geometry.groups, c.geometry.mode, direct, c.log_quantize};
+  for (int i = 0; const Axis& axis : c.geometry.axes) {
+    problem.stride[i] = axis.stride;
+    problem.dilation[i] = axis.dilation;
+    problem.before[i] = axis.before;
+    problem.after[i++] = axis.after;
+  }
+  return problem;
 }
 
 void check_conv(const ConvCase& conv_case) {

@@ -41,6 +41,8 @@ struct ConvCase {
 // All in one arithmetic type, with the data in `layout` and the weights in C order.
 ConvCase plain_case(const Geometry& geometry, DType dtype, Layout layout);
 
+ConvProblem problem_of(const ConvCase& conv_case, bool direct);
+
 // The values follow from the case, so that a filter leaves them as they were. The pass and the
 // algorithm are part of the description that --only filters.
 void check_conv(const ConvCase& conv_case);

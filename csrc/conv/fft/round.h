@@ -1,0 +1,59 @@
+// What the tasks of one round of a forward or transposed pass share, and the tiles that each has.
+#pragma once
+
+#include "conv/fft/filters.h"
+#include "conv/fft/footprint.h"
+#include "conv/fft/windows.h"
+
+namespace convops::cpu {
+
+template <class T>
+struct Round {
+  const FftPlan& plan;
+  const Sweep& sweep;
+  const Fft<T>& fft;
+  const Footprint& footprint;
+  const FilterSpectra<T>& filters;
+};
+
+// A bundle of windows, and their products with the columns of a chunk of target channels.
+template <class T>
+class Bundle {
+ public:
+  explicit Bundle(const Round<T>& round)
+      : windows(round.sweep, round.fft, round.plan.bundle, round.sweep.layer.source_channels),
+        round_(round),
+        phases_(count_of(round.sweep.phases)),
+        columns_(round.plan.chunk * phases_),
+        row_(round.plan.bundle * columns_, round.fft.points),
+        results_(row_.room()) {}
+
+  const TileRow<T>& result_row() const { return row_; }
+  T* result(Index window, Index column) const {
+    return &results_[(window * columns_ + column) * row_.pitch];
+  }
+
+  // Fills the results of the first `count` windows, which have been transformed, with spectra.
+  void multiply(Index count, Index group, Range chunk) const {
+    const Fft<T>& fft = round_.fft;
+    fft.kernels.multiply(
+        {windows.windows_by_channels(), round_.filters.columns_from(group, chunk.begin),
+         row_.matrix(results_.data(), 0, columns_, 1), count, chunk.count * phases_,
+         round_.sweep.layer.source_channels, fft.points, T{1} / fft.points, false});
+  }
+
+  WindowTiles<T> windows;
+
+ private:
+  const Round<T>& round_;
+  const Index phases_, columns_;
+  const TileRow<T> row_;
+  const Scratch<T> results_;
+};
+
+template <class T>
+T bias_of(const Layer& layer, Index channel) {
+  return layer.bias != nullptr ? static_cast<const T*>(layer.bias)[channel] : 0;
+}
+
+}  // namespace convops::cpu

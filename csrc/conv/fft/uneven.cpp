@@ -1,0 +1,233 @@
+#include "conv/fft/uneven.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "conv/fft/tolerance.h"
+#include "conv/staging.h"
+#include "core/threads.h"
+
+namespace convops::cpu {
+namespace {
+
+// Cycles, as measured on Zen 4: for a vector of a tile to be transformed and masked, for a strip to
+// be spread or summed, and for a call of either kernel.
+constexpr double kTransformVector = 30, kSpreadStrip = 4, kSumStrip = 2.5, kStripCall = 20;
+
+}  // namespace
+
+template <class T>
+UnevenBoxes<T>::UnevenBoxes(const Round<T>& round, Bundle<T>& bundle)
+    : round_(round),
+      layer_(round.sweep.layer),
+      kernels_(kernels<MagnitudeKernels<T>>()),
+      bundle_(bundle),
+      sources_(layer_.source_channels),
+      phases_(count_of(round.sweep.phases)),
+      pixels_(round.sweep.window),
+      pitch_(pixels_ + TileRow<T>::kGap),
+      reader_(layer_, layer_.source),
+      writer_(round.sweep, {round.sweep.pitch, pitch_, phases_ * pitch_}),
+      strips_(round.sweep),
+      windows_(sources_ * pitch_ + kSlack),
+      sums_(TileRow<T>::kGap + round.plan.chunk * phases_ * pitch_ + kSlack),
+      stars_(sources_),
+      open_(phases_, Marks(pixels_)),
+      witnessed_(open_),
+      values_(pixels_),
+      spare_(pixels_),
+      all_(pixels_) {
+  std::fill_n(sums_.data(), TileRow<T>::kGap, T{0});
+  all_.add({0, pixels_});
+}
+
+template <class T>
+void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk) {
+  group_ = group;
+  chunk_ = chunk;
+  const Index first_channel = group * layer_.target_channels + chunk.begin;
+  for (Index t = 0; t < chunk.count; ++t) {
+    std::fill_n(sums(t, 0), phases_ * pitch_, bias_of<T>(layer_, first_channel + t));
+  }
+  const double vectors = pixels_ / round_.fft.kernels.lanes;
+  const double transform = kTransformVector * vectors * (sources_ + chunk.count * phases_);
+  const double strips = chunk.count * strips_.count(), calls = chunk.count * phases_;
+  star_budget_ = transform / (kSpreadStrip * strips + kStripCall * calls);
+  if (layer_.taps() * sources_ > kLongestPlainSum) {
+    star_budget_ = lesser(star_budget_, kLongestPlainSum);
+  }
+  output_budget_ = transform * phases_ / (sources_ * (kSumStrip * strips + kStripCall * calls));
+
+  read(box);
+  bool even = false;
+  while (magnitude_.peak > 0 && !even && remove_stars()) even = is_even(box);
+  add_stars();
+  if (magnitude_.peak > 0) {
+    for (Index p = 0; p < phases_; ++p) round_.footprint.mark_outputs(box, p, open_[p]);
+    even ? add_by_transform(open_) : settle_by_levels();
+  }
+  writer_.aim(box);
+  writer_.write_planes({first_channel, chunk.count}, sums(0, 0), phases_ * pitch_);
+}
+
+template <class T>
+void UnevenBoxes<T>::read(const Box& box) {
+  reader_.aim_at_window(round_.sweep, box);
+  reader_.read_planes({group_ * sources_, sources_}, window(0), pitch_);
+  // The last strip of a filter may reach into the gap.
+  for (Index s = 0; s < sources_; ++s) std::fill(window(s) + pixels_, window(s + 1), T{0});
+  measure();
+}
+
+template <class T>
+void UnevenBoxes<T>::measure() {
+  magnitude_ = {};
+  kernels_.measure(window(0), sources_ * pitch_, magnitude_);
+  least_witness_ = least_witness(layer_, magnitude_, round_.filters.sharpness(group_));
+}
+
+template <class T>
+bool UnevenBoxes<T>::is_even(const Box& box) const {
+  return round_.footprint.is_covered(box, [&](Index pixel) {
+    return has_witness(window(0) + pixel, sources_, pitch_, least_witness_);
+  });
+}
+
+// The witnesses may take in the brightest of the background too. Then half their range may do.
+template <class T>
+bool UnevenBoxes<T>::remove_stars() {
+  return remove_stars_from(least_witness_) ||
+         remove_stars_from(std::sqrt(least_witness_) * std::sqrt(magnitude_.peak));
+}
+
+// Removes all the values from `least` up, or none if they are too many.
+template <class T>
+bool UnevenBoxes<T>::remove_stars_from(T least) {
+  constexpr Index kWordsAtOnce = 16;
+  found_.clear();
+  for (Index s = 0; s < sources_; ++s) {
+    for (Index first = 0; first < pixels_; first += kWordsAtOnce * kMarksPerWord) {
+      MarkWord words[kWordsAtOnce] = {};
+      kernels_.mark(window(s) + first, lesser(kWordsAtOnce * kMarksPerWord, pixels_ - first), least,
+                    words);
+      for_each_mark(words, kWordsAtOnce, [&](Index i) { found_.push_back({s, first + i}); });
+      if (count_of(found_) > star_budget_) return false;
+    }
+  }
+  for (const auto& [source, pixel] : found_) {
+    stars_[source].push_back({pixel, std::exchange(window(source)[pixel], 0)});
+  }
+  star_budget_ -= count_of(found_);
+  measure();
+  return !found_.empty();
+}
+
+template <class T>
+void UnevenBoxes<T>::add_stars() {
+  const auto spread_value = kernels<StripKernels<T>>().spread_value;
+  for (Index s = 0; s < sources_; ++s) {
+    for (Index t = 0; !stars_[s].empty() && t < chunk_.count; ++t) {
+      for (Index p = 0; p < phases_; ++p) {
+        const Strips<T> strips = strips_.of(filter(t, s), p);
+        for (const Star& star : stars_[s]) spread_value(strips, star.value, star.pixel, sums(t, p));
+      }
+    }
+    stars_[s].clear();
+  }
+}
+
+template <class T>
+void UnevenBoxes<T>::settle_by_levels() {
+  find_open_readers(std::numeric_limits<T>::denorm_min(), witnessed_);
+  std::swap(open_, witnessed_);
+  for (bool first = true; !are_few(open_); first = false) {
+    check_interrupt();
+    if (!first) drop_unread_values();
+    find_open_readers(least_witness_, witnessed_);
+    are_few(witnessed_) ? add_directly(witnessed_) : add_by_transform(witnessed_);
+    for (Index p = 0; p < phases_; ++p) open_[p].remove(witnessed_[p]);
+  }
+  add_directly(open_);
+}
+
+// The open outputs that read a value from `least` up.
+template <class T>
+void UnevenBoxes<T>::find_open_readers(T least, std::vector<Marks>& readers) {
+  values_.clear();
+  for (Index s = 0; s < sources_; ++s) kernels_.mark(window(s), pixels_, least, values_.data());
+  for (Index p = 0; p < phases_; ++p) {
+    readers[p] = values_;
+    round_.footprint.to_readers(p, readers[p], spare_);
+    readers[p].intersect(open_[p]);
+  }
+}
+
+template <class T>
+void UnevenBoxes<T>::drop_unread_values() {
+  values_.clear();
+  for (Index p = 0; p < phases_; ++p) {
+    Marks& read = witnessed_[p] = open_[p];
+    round_.footprint.to_windows(p, read, spare_);
+    values_.include(read);
+  }
+  for (Index s = 0; s < sources_; ++s) {
+    kernels_.scale_marked(window(s), pixels_, values_.data(), 1, window(s));
+  }
+  measure();
+}
+
+template <class T>
+bool UnevenBoxes<T>::are_few(const std::vector<Marks>& outputs) const {
+  Index left = output_budget_;
+  for (const Marks& marks : outputs) left -= marks.count_up_to(left);
+  return left >= 0;
+}
+
+template <class T>
+void UnevenBoxes<T>::add_directly(const std::vector<Marks>& outputs) {
+  const auto sum_window = kernels<StripKernels<T>>().sum_window;
+  if (std::ranges::all_of(outputs, &Marks::is_empty)) return;
+  for (Index t = 0; t < chunk_.count; ++t) {
+    for (Index s = 0; s < sources_; ++s) {
+      for (Index p = 0; p < phases_; ++p) {
+        const Strips<T> strips = strips_.of(filter(t, s), p);
+        outputs[p].for_each([&](Index i) { sums(t, p)[i] += sum_window(strips, window(s) + i); });
+      }
+    }
+  }
+}
+
+template <class T>
+void UnevenBoxes<T>::add_by_transform(const std::vector<Marks>& outputs) {
+  const Index half = round_.fft.points, half_words = half / kMarksPerWord;
+  const int exponent = exponent_of(magnitude_.peak);
+  const T factor = std::ldexp(T{1}, -exponent);
+  for (Index s = 0; s < sources_; ++s) {
+    T* tile = bundle_.windows.front(0, s);
+    kernels_.scale_marked(window(s), half, all_.data(), factor, tile);
+    kernels_.scale_marked(window(s) + half, half, all_.data(), factor,
+                          tile + bundle_.windows.row().imaginary);
+  }
+  bundle_.windows.transform(0, sources_);
+  bundle_.multiply(1, group_, chunk_);
+
+  const TileRow<T>& row = bundle_.result_row();
+  const T* scales = round_.filters.scales_from(group_, chunk_.begin);
+  for (Index column = 0; column < chunk_.count * phases_; ++column) {
+    // Undoing both scales in two equal steps overflows or underflows only if the result does.
+    const int total = exponent + std::ilogb(scales[column]);
+    const T first = std::ldexp(T{1}, total / 2), second = std::ldexp(T{1}, total - total / 2);
+    T *tile = bundle_.result(0, column), *totals = sums(column / phases_, column % phases_);
+    const MarkWord* marks = outputs[column % phases_].data();
+    round_.fft.inverse(row, tile, first);
+    kernels_.add_marked(tile, half, marks, second, totals);
+    kernels_.add_marked(tile + row.imaginary, half, marks + half_words, second, totals + half);
+  }
+}
+
+template class UnevenBoxes<float>;
+template class UnevenBoxes<double>;
+
+}  // namespace convops::cpu

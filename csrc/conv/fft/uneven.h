@@ -1,0 +1,78 @@
+// Computes boxes that one transform would blur, such as those with a star or a silence.
+//
+// First, if the largest values are few, they leave the window and their products are added
+// directly. Then the outputs are settled level by level. A transform settles those that have a
+// witness. What the others do not read is dropped, which takes all the witnesses with it, so the
+// next transform errs less. Outputs that are too few to repay a transform are summed directly, and
+// those that read only zeros are never touched.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "conv/fft/round.h"
+#include "conv/fft/strips.h"
+#include "conv/tiles/writer.h"
+
+namespace convops::cpu {
+
+template <class T>
+class UnevenBoxes {
+ public:
+  // It overwrites the bundle's tiles.
+  UnevenBoxes(const Round<T>& round, Bundle<T>& bundle);
+
+  // The box's window and the group's weights must be finite.
+  void run(const Box& box, Index group, Range chunk);
+
+ private:
+  // A value that was taken out of the window.
+  struct Star {
+    Index pixel;
+    T value;
+  };
+
+  T* window(Index source) const { return &windows_[source * pitch_]; }
+  T* sums(Index target, Index phase) const {
+    return &sums_[TileRow<T>::kGap + (target * phases_ + phase) * pitch_];
+  }
+  const T* filter(Index target, Index source) const {
+    return filter_of<T>(layer_, group_, chunk_.begin + target, source);
+  }
+
+  void read(const Box& box);
+  void measure();
+  bool is_even(const Box& box) const;
+  bool remove_stars();
+  bool remove_stars_from(T least);
+  void add_stars();
+  void settle_by_levels();
+  void find_open_readers(T least, std::vector<Marks>& readers);
+  void drop_unread_values();
+  bool are_few(const std::vector<Marks>& outputs) const;
+  void add_directly(const std::vector<Marks>& outputs);
+  void add_by_transform(const std::vector<Marks>& outputs);
+
+  const Round<T>& round_;
+  const Layer& layer_;
+  const MagnitudeKernels<T>& kernels_;
+  Bundle<T>& bundle_;
+  const Index sources_, phases_, pixels_, pitch_;
+  Reader<T> reader_;
+  Writer<T> writer_;
+  FilterStrips<T> strips_;
+  const Scratch<T> windows_, sums_;             // whole tiles, with gaps between them
+  std::vector<std::vector<Star>> stars_;        // of each source channel
+  std::vector<std::pair<Index, Index>> found_;  // source channels and pixels
+  std::vector<Marks> open_, witnessed_;         // outputs of each phase
+  Marks values_, spare_, all_;
+
+  // Of the present box:
+  Index group_ = 0;
+  Range chunk_ = {0, 0};
+  Magnitude<T> magnitude_;  // of what is left in the window
+  T least_witness_ = 0;
+  Index star_budget_ = 0, output_budget_ = 0;  // how many cost as much as a transform
+};
+
+}  // namespace convops::cpu

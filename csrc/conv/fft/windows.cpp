@@ -1,0 +1,35 @@
+#include "conv/fft/windows.h"
+
+#include <utility>
+
+namespace convops::cpu {
+
+// Changing the memory order of a few channels is slower than reading them with a stride.
+Layer for_planes(Layer layer, const FftPlan& plan) {
+  constexpr Index kFewestTransposed = 4;
+  layer.source.interleaved &= layer.source_channels >= kFewestTransposed;
+  layer.target.interleaved &= plan.chunk >= kFewestTransposed;
+  return layer;
+}
+
+Sweep tiled_sweep(const Layer& layer, const FftPlan& plan) {
+  Sweep sweep(layer, plan.box);
+  if (sweep.extent == plan.tile) return sweep;
+  const Point pitch = dense_strides(plan.tile, layer.rank);
+  for (Sweep::Tap& tap : sweep.taps) {
+    Index rest = std::exchange(tap.pixel, 0);
+    for (int a = 0; a < layer.rank; rest %= sweep.pitch[a++]) {
+      tap.pixel += rest / sweep.pitch[a] * pitch[a];
+    }
+  }
+  for (int a = 0; a < layer.rank; ++a) {
+    const Index past_the_padding = layer.axes[a].source + greater(layer.axes[a].after, 0);
+    sweep.stretches[a].push_back({past_the_padding, 1, plan.tile[a] - sweep.extent[a]});
+  }
+  sweep.extent = plan.tile;
+  sweep.pitch = pitch;
+  sweep.window = volume(plan.tile, layer.rank);
+  return sweep;
+}
+
+}  // namespace convops::cpu
