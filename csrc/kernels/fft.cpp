@@ -138,21 +138,25 @@ CONVOPS_INLINE void twist(Complex<T> (&z)[R]) {
   });
 }
 
-// What the inverse does to its results.
+// What all the passes of a transform share. Only the inverse scales its results and adds a bias.
 template <class T>
-struct Ending {
-  T scale, bias;
+struct Job {
+  Lookahead* ahead;
+  T scale = 1, bias = 0;
 };
 
 // The inverse takes the same steps in reverse. Its caller has exchanged the real and imaginary
 // planes, which makes every rotation turn the other way.
 template <class T, bool Inverse, bool IsFirst, int R>
-void run_pass(const FftPass<T> pass, T* re, T* im, Index length, const Ending<T> ending) {
+void run_pass(const FftPass<T> pass, T* re, T* im, Index length, const Job<T> job) {
   constexpr int kFirstTwiddle = IsFirst ? 0 : 1;
+  // At this pace, the passes of two transforms fetch about two tiles.
+  constexpr Index kLinesAhead = ceil_div(R * kVectorBytes, 80);
   const Index stride = pass.stride;
-  const Vec<T> scale = broadcast(ending.scale), bias = broadcast(ending.bias);
+  const Vec<T> scale = broadcast(job.scale), bias = broadcast(job.bias);
   for (Index block = 0; block < length; block += R * stride) {
     for (Index i = 0; i < stride; i += kLanes<T>) {
+      if (job.ahead != nullptr) job.ahead->fetch(kLinesAhead);
       Complex<T> z[R];
       CONVOPS_UNROLL
       for (int k = 0; k < R; ++k) {
@@ -177,27 +181,28 @@ void run_pass(const FftPass<T> pass, T* re, T* im, Index length, const Ending<T>
 
 // A pass leaves independent blocks. Each takes all its later passes while it is in the cache.
 template <class T, bool Inverse, bool IsFirst>
-void run_passes(const FftPass<T>* pass, T* re, T* im, Index length, Ending<T> ending = {}) {
+void run_passes(const FftPass<T>* pass, T* re, T* im, Index length, const Job<T>& job) {
   constexpr Index kFitsL1 = 8192 / sizeof(T);
   const auto run = pass->radix == 8   ? run_pass<T, Inverse, IsFirst, 8>
                    : pass->radix == 4 ? run_pass<T, Inverse, IsFirst, 4>
                                       : run_pass<T, Inverse, IsFirst, 2>;
-  if (!Inverse) run(*pass, re, im, length, ending);
+  if (!Inverse) run(*pass, re, im, length, job);
   const Index block = greater(pass->stride, lesser(length, kFitsL1));
   for (Index i = 0; !pass->is_last && i < length; i += block) {
-    run_passes<T, Inverse, false>(pass + 1, re + i, im + i, block);
+    run_passes<T, Inverse, false>(pass + 1, re + i, im + i, block, job);
   }
-  if (Inverse) run(*pass, re, im, length, ending);
+  if (Inverse) run(*pass, re, im, length, job);
 }
 
 template <class T>
-void forward(const FftPass<T>* passes, T* real, T* imaginary) {
-  run_passes<T, false, true>(passes, real, imaginary, passes->radix * passes->stride);
+void forward(const FftPass<T>* passes, T* real, T* imaginary, Lookahead* ahead) {
+  run_passes<T, false, true>(passes, real, imaginary, passes->radix * passes->stride, {ahead});
 }
 
 template <class T>
-void inverse(const FftPass<T>* passes, T* real, T* imaginary, T scale, T bias) {
-  run_passes<T, true, true>(passes, imaginary, real, passes->radix * passes->stride, {scale, bias});
+void inverse(const FftPass<T>* passes, T* real, T* imaginary, T scale, T bias, Lookahead* ahead) {
+  run_passes<T, true, true>(passes, imaginary, real, passes->radix * passes->stride,
+                            {ahead, scale, bias});
 }
 
 template <class T, int Rows, int Columns>

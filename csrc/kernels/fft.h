@@ -11,6 +11,7 @@
 #pragma once
 
 #include "core/array.h"
+#include "kernels/lookahead.h"
 
 namespace convops {
 
@@ -48,9 +49,10 @@ struct SpectrumProduct {
 template <class T>
 struct FftKernels {
   int lanes;
-  void (*forward)(const FftPass<T>* passes, T* real, T* imaginary);
+  void (*forward)(const FftPass<T>* passes, T* real, T* imaginary, Lookahead* ahead);
   // Undoes `forward`, but for a factor of half the tile's size. Then it scales and adds a bias.
-  void (*inverse)(const FftPass<T>* passes, T* real, T* imaginary, T scale, T bias);
+  void (*inverse)(const FftPass<T>* passes, T* real, T* imaginary, T scale, T bias,
+                  Lookahead* ahead);
   void (*multiply)(const SpectrumProduct<T>&);
 };
 

@@ -10,6 +10,7 @@
 #include "conv/fft/round.h"
 #include "conv/fft/tolerance.h"
 #include "conv/fft/uneven.h"
+#include "conv/tiles/prefetcher.h"
 #include "conv/tiles/writer.h"
 #include "core/threads.h"
 
@@ -26,7 +27,15 @@ class Worker {
         sources_(layer_.source_channels),
         phases_(count_of(sweep_.phases)),
         bundle_(round),
-        writer_(sweep_, {sweep_.pitch, result_row().pitch, phases_ * result_row().pitch}) {}
+        writer_(sweep_, {sweep_.pitch, result_row().pitch, phases_ * result_row().pitch}),
+        prefetcher_(sweep_, kFftPrefetchBytes) {}
+
+  // The next run fetches the memory of this box while it computes.
+  void expect(Index group, Index box) {
+    const Range targets = round_.filters.targets;
+    prefetcher_.aim(box, {group * sources_, sources_},
+                    {group * layer_.target_channels + targets.begin, targets.count});
+  }
 
   void run(Index group, Range boxes) {
     even_.clear();
@@ -38,8 +47,9 @@ class Worker {
     });
     for (const Box& box : uneven_) {
       if (!uneven_boxes_) uneven_boxes_.emplace(round_, bundle_);
-      for_each_part(round_.filters.targets, round_.plan.chunk,
-                    [&](Range chunk) { uneven_boxes_->run(box, group, chunk); });
+      for_each_part(round_.filters.targets, round_.plan.chunk, [&](Range chunk) {
+        uneven_boxes_->run(box, group, chunk, prefetcher_.lookahead());
+      });
     }
   }
 
@@ -62,7 +72,7 @@ class Worker {
       return has_witness(tile + row.place(pixel), sources_, row.pitch, least);
     };
     if (is_moderate(magnitude) && round_.footprint.is_covered(box, is_witness)) {
-      windows.transform(window, sources_);
+      windows.transform(window, sources_, prefetcher_.lookahead());
       even_.push_back(box);
     } else {
       uneven_.push_back(box);
@@ -86,7 +96,7 @@ class Worker {
     const T* scales = round_.filters.scales_from(group, chunk.begin);
     for (Index column = 0; column < chunk.count * phases_; ++column) {
       fft.inverse(result_row(), bundle_.result(window, column), scales[column],
-                  bias_of<T>(layer_, channels.begin + column / phases_));
+                  bias_of<T>(layer_, channels.begin + column / phases_), prefetcher_.lookahead());
     }
     const Box& box = even_[window];
     const int a = fft.halved_axis;
@@ -116,6 +126,7 @@ class Worker {
   const Index sources_, phases_;
   Bundle<T> bundle_;
   Writer<T> writer_;
+  Prefetcher prefetcher_;
   std::vector<Box> even_, uneven_;
   std::optional<UnevenBoxes<T>> uneven_boxes_;
 };
@@ -127,12 +138,20 @@ void run_round(const Round<T>& round, double cycles) {
   const Index bundles = ceil_div(plan.boxes, plan.bundle);
   // Groups whose channels share cache lines take turns on a box.
   const bool groups_inside = std::abs(round.sweep.layer.target.channel_stride) == 1;
-  parallel_workers(groups.count * bundles, cycles, [&](TaskQueue& queue) {
+  const auto group_of = [&](Index task) {
+    return groups.begin + (groups_inside ? task % groups.count : task / bundles);
+  };
+  const auto boxes_of = [&](Index task) {
+    return Range::part(groups_inside ? task / groups.count : task % bundles, plan.bundle,
+                       plan.boxes);
+  };
+  const Index tasks = groups.count * bundles;
+  parallel_workers(tasks, cycles, [&](TaskQueue& queue) {
     Worker<T> worker(round);
     for (Index task = 0; queue.next(task);) {
-      const Index group = groups_inside ? task % groups.count : task / bundles;
-      const Index bundle = groups_inside ? task / groups.count : task % bundles;
-      worker.run(groups.begin + group, Range::part(bundle, plan.bundle, plan.boxes));
+      if (plan.bundle == 1 && task + 1 < tasks)
+        worker.expect(group_of(task + 1), boxes_of(task + 1).begin);
+      worker.run(group_of(task), boxes_of(task));
     }
   });
 }

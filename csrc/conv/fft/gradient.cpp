@@ -5,6 +5,7 @@
 #include "conv/algorithms.h"
 #include "conv/fft/fft.h"
 #include "conv/fft/windows.h"
+#include "conv/tiles/prefetcher.h"
 #include "conv/underflow.h"
 #include "conv/weights/sums.h"
 #include "core/threads.h"
@@ -42,10 +43,11 @@ bool try_gradient(const Layer& given, double cycles) {
     WindowTiles<T> windows(sweep, fft, plan.bundle, sources);
     WindowTiles<T> gradients(output_sweep, fft, plan.bundle, plan.chunk);
     const Scratch<T> spectra(row.room());
+    Prefetcher prefetcher(sweep, kFftPrefetchBytes);
     const auto fill = [&](WindowTiles<T>& tiles, Range boxes, Range channels) {
       for (Index i = 0; i < boxes.count; ++i) {
         tiles.read(i, sweep.box(boxes.begin + i), channels);
-        tiles.transform(i, channels.count);
+        tiles.transform(i, channels.count, prefetcher.lookahead());
       }
     };
     for (Index task = 0; finite && queue.next(task);) {
@@ -55,7 +57,10 @@ bool try_gradient(const Layer& given, double cycles) {
       const Range all = part_of(part, plan.parts, plan.boxes);
       for_each_part(all, plan.bundle, [&](Range boxes) {
         check_interrupt();
-        fill(windows, boxes, {group * sources, sources});
+        const Range channels{group * sources, sources};
+        if (plan.bundle == 1 && boxes.end() < all.end())
+          prefetcher.aim(boxes.end(), channels, targets);
+        fill(windows, boxes, channels);
         for_each_part(targets, plan.chunk, [&](Range chunk) {
           fill(gradients, boxes, chunk);
           const Index first = (chunk.begin - targets.begin) * sources;

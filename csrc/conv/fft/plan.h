@@ -8,6 +8,10 @@ namespace convops::cpu {
 // A tile for more would not fit the bound on memory.
 constexpr Index kMostFftTaps = 1 << 16;
 
+// Transforms do so little work for each value that they wait for the last cache too. So they fetch
+// ahead wherever the operands have more bytes than this.
+constexpr double kFftPrefetchBytes = 2 << 20;
+
 struct FftPlan {
   Point tile = {}, box = {};  // a box's window fits the tile
   Index boxes = 0;

@@ -26,7 +26,8 @@ class Bundle {
         phases_(count_of(round.sweep.phases)),
         columns_(round.plan.chunk * phases_),
         row_(round.plan.bundle * columns_, round.fft.points),
-        results_(row_.room()) {}
+        room_(has_one_filter(round) ? 0 : row_.room()),
+        results_(has_one_filter(round) ? windows.front(0, 0) : room_.data()) {}
 
   const TileRow<T>& result_row() const { return row_; }
   T* result(Index window, Index column) const {
@@ -38,17 +39,24 @@ class Bundle {
     const Fft<T>& fft = round_.fft;
     fft.kernels.multiply(
         {windows.windows_by_channels(), round_.filters.columns_from(group, chunk.begin),
-         row_.matrix(results_.data(), 0, columns_, 1), count, chunk.count * phases_,
+         row_.matrix(results_, 0, columns_, 1), count, chunk.count * phases_,
          round_.sweep.layer.source_channels, fft.points, T{1} / fft.points, false});
   }
 
   WindowTiles<T> windows;
 
  private:
+  // A spectrum that is used once is multiplied in place, which leaves more room in the cache.
+  static bool has_one_filter(const Round<T>& round) {
+    return round.sweep.layer.source_channels * round.plan.targets * count_of(round.sweep.phases) ==
+           1;
+  }
+
   const Round<T>& round_;
   const Index phases_, columns_;
   const TileRow<T> row_;
-  const Scratch<T> results_;
+  const Scratch<T> room_;
+  T* const results_;
 };
 
 template <class T>

@@ -43,11 +43,12 @@ class Fft {
   Fft(const Point& tile, int rank);
 
   // These take the front half of a tile in the row.
-  void forward(const TileRow<T>& row, T* tile) const {
-    kernels.forward(passes_.data(), tile, tile + row.imaginary);
+  void forward(const TileRow<T>& row, T* tile, Lookahead* ahead = nullptr) const {
+    kernels.forward(passes_.data(), tile, tile + row.imaginary, ahead);
   }
-  void inverse(const TileRow<T>& row, T* tile, T scale = 1, T bias = 0) const {
-    kernels.inverse(passes_.data(), tile, tile + row.imaginary, scale, bias);
+  void inverse(const TileRow<T>& row, T* tile, T scale = 1, T bias = 0,
+               Lookahead* ahead = nullptr) const {
+    kernels.inverse(passes_.data(), tile, tile + row.imaginary, scale, bias, ahead);
   }
 
   const FftKernels<T>& kernels;

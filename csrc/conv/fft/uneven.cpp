@@ -44,7 +44,8 @@ UnevenBoxes<T>::UnevenBoxes(const Round<T>& round, Bundle<T>& bundle)
 }
 
 template <class T>
-void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk) {
+void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk, Lookahead* ahead) {
+  ahead_ = ahead;
   group_ = group;
   chunk_ = chunk;
   const Index first_channel = group * layer_.target_channels + chunk.begin;
@@ -210,7 +211,7 @@ void UnevenBoxes<T>::add_by_transform(const std::vector<Marks>& outputs) {
     kernels_.scale_marked(window(s) + half, half, all_.data(), factor,
                           tile + bundle_.windows.row().imaginary);
   }
-  bundle_.windows.transform(0, sources_);
+  bundle_.windows.transform(0, sources_, ahead_);
   bundle_.multiply(1, group_, chunk_);
 
   const TileRow<T>& row = bundle_.result_row();
@@ -221,7 +222,7 @@ void UnevenBoxes<T>::add_by_transform(const std::vector<Marks>& outputs) {
     const T first = std::ldexp(T{1}, total / 2), second = std::ldexp(T{1}, total - total / 2);
     T *tile = bundle_.result(0, column), *totals = sums(column / phases_, column % phases_);
     const MarkWord* marks = outputs[column % phases_].data();
-    round_.fft.inverse(row, tile, first);
+    round_.fft.inverse(row, tile, first, 0, ahead_);
     kernels_.add_marked(tile, half, marks, second, totals);
     kernels_.add_marked(tile + row.imaginary, half, marks + half_words, second, totals + half);
   }

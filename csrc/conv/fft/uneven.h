@@ -23,7 +23,7 @@ class UnevenBoxes {
   UnevenBoxes(const Round<T>& round, Bundle<T>& bundle);
 
   // The box's window and the group's weights must be finite.
-  void run(const Box& box, Index group, Range chunk);
+  void run(const Box& box, Index group, Range chunk, Lookahead* ahead);
 
  private:
   // A value that was taken out of the window.
@@ -68,6 +68,7 @@ class UnevenBoxes {
   Marks values_, spare_, all_;
 
   // Of the present box:
+  Lookahead* ahead_ = nullptr;
   Index group_ = 0;
   Range chunk_ = {0, 0};
   Magnitude<T> magnitude_;  // of what is left in the window

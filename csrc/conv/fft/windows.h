@@ -37,8 +37,8 @@ class WindowTiles {
     }
   }
 
-  void transform(Index window, Index channels) const {
-    for (Index c = 0; c < channels; ++c) fft_.forward(row_, front(window, c));
+  void transform(Index window, Index channels, Lookahead* ahead = nullptr) const {
+    for (Index c = 0; c < channels; ++c) fft_.forward(row_, front(window, c), ahead);
   }
 
   Spectra<T> windows_by_channels() const { return row_.matrix(data_.data(), 0, channels_, 1); }

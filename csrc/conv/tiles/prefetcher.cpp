@@ -7,8 +7,6 @@ namespace convops::cpu {
 namespace {
 
 constexpr Index kMostBytes = 2 << 20;
-// Smaller operands are probably in a cache, and listing their lines would cost more than it saves.
-constexpr double kFewestBytes = 8 << 20;
 
 double bytes_of(const Layer& layer, const Tensor& tensor, Index channels, Index Axis::* length) {
   return 1.0 * layer.groups * channels * layer.product(length) * item_size(tensor.dtype);
@@ -16,22 +14,26 @@ double bytes_of(const Layer& layer, const Tensor& tensor, Index channels, Index 
 
 }  // namespace
 
-Prefetcher::Prefetcher(const Sweep& sweep)
+Prefetcher::Prefetcher(const Sweep& sweep, double fewest_bytes)
     : sweep_(sweep),
       layer_(sweep.layer),
       is_active_(bytes_of(layer_, layer_.source, layer_.source_channels, &Axis::source) +
                      bytes_of(layer_, layer_.target, layer_.target_channels, &Axis::target) >
-                 kFewestBytes) {}
+                 fewest_bytes) {}
 
-void Prefetcher::aim(const Task& task, Index index) {
+void Prefetcher::aim(Index index, Range sources, Range targets) {
+  if (!is_active_) return;
   const Box box = sweep_.box(index);
   spans_.clear();
   lines_ = 0;
-  add_window(box, span_of(task.groups, task.sources, layer_.source_channels));
-
-  add_box(layer_.target, sweep_.target_box(box),
-          span_of(task.groups, task.targets, layer_.target_channels));
+  add_window(box, sources);
+  add_box(layer_.target, sweep_.target_box(box), targets);
   ahead_ = {spans_.data(), spans_.data() + spans_.size()};
+}
+
+void Prefetcher::aim(const Task& task, Index box) {
+  aim(box, span_of(task.groups, task.sources, layer_.source_channels),
+      span_of(task.groups, task.targets, layer_.target_channels));
 }
 
 void Prefetcher::aim_past(const Tasks& tasks, Index index) {

@@ -15,9 +15,16 @@ namespace convops::cpu {
 
 class Prefetcher {
  public:
-  explicit Prefetcher(const Sweep& sweep);
+  // Smaller operands are probably in a cache, and listing their lines would cost more than it
+  // saves.
+  static constexpr double kFewestBytes = 8 << 20;
 
-  // Starts a new list, for the task after `index`, which this thread will most likely get.
+  explicit Prefetcher(const Sweep& sweep, double fewest_bytes = kFewestBytes);
+
+  // Starts a new list, of these channels of a box's window and of its target.
+  void aim(Index box, Range sources, Range targets);
+
+  // Likewise, for the task after `index`, which this thread will most likely get.
   void aim_past(const Tasks& tasks, Index index);
   // In a weight gradient: for the box that follows `box` of that task.
   void aim_past(const Tasks& tasks, Index index, Index box);
