@@ -92,7 +92,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def _derive(self, result):
         """A view costs no work on the device, but anything else does."""
-        if not (isinstance(result, np.ndarray) and np.may_share_memory(result, self._host)):
+        if result.size and not np.may_share_memory(result, self._host):
             self._read()
         return _wrap(result, self.device)
 
