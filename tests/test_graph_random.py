@@ -256,6 +256,11 @@ def test_random_graphs(seed, as_loss, put, monkeypatch):
     check(NETWORKS[seed // 30], seed, as_loss, put, monkeypatch)
 
 
+@pytest.mark.parametrize("seed", [1542, 1898])
+def test_a_nested_call_does_not_change_a_gradient_s_order(seed, put, monkeypatch):
+    check(ComplexNetwork, seed, True, put, monkeypatch)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("as_loss", [False, True], ids=["forward", "gradients"])
 @pytest.mark.parametrize("make_network", NETWORKS)

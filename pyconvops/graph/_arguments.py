@@ -32,13 +32,11 @@ def as_array(name: int | str, value: Any) -> Array:
 def as_inner_argument(name: int | str, value: Any) -> Any:
     """What a compiled function gets for an argument when it is called during a trace.
 
-    An array becomes a Variable of its own, so that the function can differentiate by it alone.
+    It may differentiate by any array. The caller's gradients flow through those that are tracked.
     """
-    if isinstance(value, Variable) and value._tracked:
-        return value.reshape(value.shape)  # through which the caller's gradients flow
-    if is_array(value):
-        return Variable(value if isinstance(value, Variable) else as_array(name, value))
-    return value
+    if isinstance(value, Variable):
+        return value if value._tracked else Variable(value)
+    return Variable(as_array(name, value)) if is_array(value) else value
 
 
 def static_key(name: int | str, value: Any) -> tuple[Any, Any]:

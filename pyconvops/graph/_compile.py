@@ -70,7 +70,7 @@ class Compiled:
     def _inline(self, given: _Given) -> Any:
         """Run as a part of the caller's trace, which may differentiate the results."""
         inner = {name: as_inner_argument(name, value) for name, value in given.items()}
-        result = self._evaluate(inner, create_graph=True)
+        result = self._evaluate(inner, is_nested=True)
         if any(isinstance(value, Variable) for value in given.values()):
             return result
         variables: list[Variable] = []
@@ -80,7 +80,7 @@ class Compiled:
         # From constants alone come new arrays, as in any other call.
         return nest([filled(x._spec.compact(), x.data) for x in variables])
 
-    def _evaluate(self, given: _Given, create_graph: bool = False) -> Any:
+    def _evaluate(self, given: _Given, is_nested: bool = False) -> Any:
         """Call `fn`, whose arrays have become Variables, and add the gradients."""
         args = [*self._leading, *(x for name, x in given.items() if isinstance(name, int))]
         kwargs = {name: x for name, x in given.items() if isinstance(name, str)}
@@ -95,8 +95,10 @@ class Compiled:
                 raise TypeError(
                     f"grad names argument {position}, which is not an array: {show(args[position])}"
                 )
+            if is_nested:  # the caller may also use the argument elsewhere, but not this view of it
+                args[position] = args[position][...]
         xs = [args[position] for position in self._grad]
-        return with_gradients(self._fn(*args, **kwargs), xs, create_graph)
+        return with_gradients(self._fn(*args, **kwargs), xs, create_graph=is_nested)
 
 
 class CompiledFunction(Compiled):
