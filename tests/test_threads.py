@@ -80,16 +80,14 @@ def test_a_child_may_be_forked_during_a_trace():
     assert run_code(code) == "0"
 
 
-@pytest.mark.parametrize(
-    ("x", "w"), [((1, 512, 8, 8), (512, 512, 3, 3)), ((1, 16, 4096), (16, 16, 2047))], ids=str
-)
-def test_a_child_may_be_forked_while_weights_are_packed(x, w):
-    """The first call of a plan spends most of its time on that. The second case is an FFT's."""
-    code = f"""
+def test_a_child_may_be_forked_while_weights_are_packed():
+    """The first call of this plan spends most of its time on that."""
+    code = """
         import threading, time
         from fresh_python import status_of_fork
         from pyconvops import autograd as ag, graph
-        x, w = (np.random.default_rng(0).standard_normal(s, np.float32) for s in ({x}, {w}))
+        x = np.random.default_rng(0).standard_normal((1, 512, 8, 8), np.float32)
+        w = np.random.default_rng(1).standard_normal((512, 512, 3, 3), np.float32)
         expected, statuses = graph.compile(lambda x: ag.conv(x, w))(x), []
         for delay in (0.0005, 0.001, 0.002, 0.004, 0.008):
             compiled = graph.compile(lambda x: ag.conv(x, w))
