@@ -1,11 +1,14 @@
 """Under each CPU algorithm, error stays local, and does not depend on the operands' scale."""
 
+import math
+from itertools import product
+
 import numpy as np
 import pytest
 from each_algorithm import PASSES, each_algorithm, run
 from layer_reference import Layer, relative_error
 from layer_strategies import LAYOUTS
-from local_error import ENVELOPES, local_bounds
+from local_error import ENVELOPES, PLAIN_BOUNDS, local_bounds
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pyconvops as co
@@ -134,14 +137,28 @@ def test_the_table_of_errors_holds_at_every_scale(name, dtype):
                 assert error < (5e-5 if dtype == np.float32 else 1e-12), (label, which, exponents)
 
 
-@pytest.mark.parametrize("taps", [2500, 3333, 4000, 4096])
-def test_a_long_mean_of_a_constant_stays_within_the_bound(taps):
+@pytest.mark.parametrize(("channels", "taps"), [(1, 4096), (3, 4000), (15, 1000)])
+def test_a_long_mean_of_a_constant_stays_within_the_bound(channels, taps):
     """Equal terms all round the same way."""
-    layer = conv((1, 3, taps + 20), (1, 3, taps))
-    x, w = np.ones(layer.x_shape, np.float32), np.full(layer.w_shape, 0.35 / taps, np.float32)
-    for label, number, call in data_passes(layer, (x, w, np.ones(layer.y_shape, np.float32))):
-        if number == 0:
-            assert_allclose(call(), w.sum(dtype=float), rtol=5e-5, err_msg=label)
+    layer = conv((1, channels, taps + 1), (1, channels, taps))
+    x, w, _, gy = (np.ones(shape, np.float32) for shape in layer.shapes())
+    for label, _, call in (case for case in each_algorithm(layer, (x, w, gy)) if case[1] == 0):
+        for total in np.linspace(1, 2, 60):
+            mean = w * np.float32(total / taps)
+            assert_allclose(call(x, mean, gy), mean.sum(dtype=float), 5e-5, err_msg=label)
+
+
+@each_dtype
+@pytest.mark.parametrize("frequency", [0, 0.7, np.pi])
+def test_a_loud_tone_under_its_matched_filter_leaves_a_quiet_stretch_alone(frequency, dtype):
+    """A transform errs most here, and some of the levels are just loud enough to share one."""
+    tone, taps = np.cos(frequency * np.arange(16_000)).astype(dtype), 4001
+    w, share = tone[:taps], PLAIN_BOUNDS[tone.itemsize]
+    for length, level in product([3000, 16_000], np.geomspace(0.1, 1e-4, 20, dtype=dtype)):
+        x = np.full(28_000, level)
+        x[:length] = tone[:length]
+        exact, bound = math.fsum(w) * float(level), share * math.fsum(abs(w)) * float(level)
+        assert_local(correlate(x, w)[length:].astype(float), exact, bound / 2, f"level {level}")
 
 
 def test_a_filter_that_is_taken_in_slices_keeps_its_error_local():

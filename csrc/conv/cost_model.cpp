@@ -278,13 +278,27 @@ void run_pass(const Layer& layer, double cycles) {
   (layer.pass == Pass::backward_weight ? weight_pass : data_pass)(layer, cycles);
 }
 
+Index most_taps_in_a_sum(const Layer& layer) {
+  if (!layer.is_plain_filter() || layer.arithmetic != DType::f32 ||
+      layer.pass == Pass::backward_weight) {
+    return kMostTaps;
+  }
+  Index phases = 1;  // among which the taps are shared
+  for (int a = 0; layer.transposed() && a < layer.rank; ++a) {
+    phases *= lesser(layer.axes[a].taps, std::abs(tap_spacing(layer, a).index));
+  }
+  return lesser(kMostTaps, kLongestPlainSum * phases / layer.source_channels);
+}
+
+Index most_taps_in_a_tile(const Layer& /*layer*/) { return kMostFftTaps; }
+
 struct Algorithm {
   const char* name;
   double (*slots)(const Work&);
   void (*run)(const Layer&, double cycles);
   double floor = 0;  // a layer that takes fewer slots than this is not worth estimating
   bool converts_weights = false;
-  Index most_taps = kMostTaps;
+  Index (*most_taps)(const Layer&) = most_taps_in_a_sum;
 };
 
 constexpr double kWinogradFloor = 40e3;
@@ -301,7 +315,7 @@ constexpr Algorithm kAlgorithms[] = {
     {"winograd_7", winograd_estimate<7>, run_winograd<7>, kWinogradFloor},
     {"winograd_8", winograd_estimate<8>, run_winograd<8>, kWinogradFloor},
     {"winograd_9", winograd_estimate<9>, run_winograd<9>, kWinogradFloor},
-    {"fft", fft_estimate, run_pass<fft, fft_gradient>, 50e3, false, kMostFftTaps},
+    {"fft", fft_estimate, run_pass<fft, fft_gradient>, 50e3, false, most_taps_in_a_tile},
 };
 
 thread_local const Algorithm* forced = nullptr;
@@ -319,7 +333,7 @@ Choice choose_algorithm(const Layer& layer) {
       if (slots < least) least = slots, best = &algorithm;
     }
   }
-  return {best->run, work.cycles(least), best->converts_weights, best->most_taps};
+  return {best->run, work.cycles(least), best->converts_weights, best->most_taps(layer)};
 }
 
 std::vector<Candidate> list_algorithms(const Layer& layer) {

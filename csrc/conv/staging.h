@@ -8,8 +8,8 @@ namespace convops::cpu {
 // Tables of taps and tiles of phases must stay small, and so must the rounding error of one sum.
 constexpr Index kMostTaps = 4096, kMostPhases = 256;
 
-// The bound on a plain filter's local error allows one chain of so many additions in float32.
-constexpr Index kLongestPlainSum = 1024;
+// In float32, a longer chain of equal terms can break the bound on a plain filter's local error.
+constexpr Index kLongestPlainSum = 2048;
 
 // Runs a layer with more taps or phases, a part at a time.
 void run_in_parts(const Layer& layer, Index most_taps);

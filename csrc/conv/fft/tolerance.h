@@ -33,8 +33,9 @@ T least_witness(const Layer& layer, const Magnitude<T>& tile, T sharpness) {
   // What docs/api.md allows, as a share of sum|w| times the window's max|x|.
   constexpr T kPlainBound = sizeof(T) == 4 ? 5e-5 : 1e-12, kWideBound = 20 * kPlainBound;
   // A transform errs by at most so many roundings of sum|w| times the tile's max|x|, and also of
-  // the product of their 2-norms.
-  constexpr T kPeakRoundings = 16, kNormRoundings = 4;
+  // the product of their 2-norms. These are over twice the worst that was found, which is under a
+  // filter that matches a tone: a complex result adds up two. Twiddles in double are less exact.
+  constexpr T kPeakRoundings = sizeof(T) == 4 ? 32 : 64, kNormRoundings = kPeakRoundings / 4;
   constexpr T kRounding = std::numeric_limits<T>::epsilon() / 2;
 
   const T share = kRounding / (layer.is_plain_filter() ? kPlainBound : kWideBound);
