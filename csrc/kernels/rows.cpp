@@ -60,6 +60,11 @@ CONVOPS_INLINE void update(T* values, const T* other, Index count, const Op& op)
   }
 }
 
+template <class T>
+void fill(T* values, Index count, T value) {
+  update(values, values, count, [&](Vec<T>, Vec<T>) { return broadcast(value); });
+}
+
 // Each comparison is written so that NaN fails it, and passes through.
 template <class T>
 void activate(T* values, Index count, Activation activation) {
@@ -133,7 +138,8 @@ bool all_finite(const T* values, Index count) {
 
 template <class T>
 static constexpr RowKernels<T> make_table(Tag<RowKernels<T>>) {
-  return {load_row<T>, store_row<T>, activate<T>, scale_by_derivative<T>, sum<T>, all_finite<T>};
+  return {load_row<T>, store_row<T>, fill<T>, activate<T>, scale_by_derivative<T>,
+          sum<T>,      all_finite<T>};
 }
 
 template const RowKernels<float>& table();

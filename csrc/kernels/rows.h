@@ -10,6 +10,7 @@ template <class T>
 struct RowKernels {
   void (*load)(const void* src, DType dtype, Index stride, Index count, T* dst);
   void (*store)(const T* src, Index count, void* dst, DType dtype, Index stride, bool accumulate);
+  void (*fill)(T* values, Index count, T value);
   void (*activate)(T* values, Index count, Activation activation);
   // Multiplies `gradient` by the activation's derivative, taken from its output `y`.
   void (*scale_by_derivative)(T* gradient, const T* y, Index count, Activation activation);

@@ -38,6 +38,9 @@ class Footprint {
   }
 
  private:
+  // The search steps back ever faster, so that it soon gives up on a silence.
+  static constexpr Index kPatience = 8;
+
   // Evenly spaced taps along one axis.
   struct Comb {
     int axis;
@@ -59,10 +62,12 @@ class Footprint {
       for (Index uncovered = 0; uncovered < outputs;) {
         // The farthest slice that an output reads covers the most outputs after it. But at the end
         // that may be padding, and a nearer one covers all the rest.
-        Index slice = uncovered + comb->teeth - 1;
-        if (slice >= outputs && has_witness(outputs - 1)) break;
+        const Index farthest = uncovered + comb->teeth - 1;
+        if (farthest >= outputs && has_witness(outputs - 1)) break;
+        Index slice = farthest;
         while (!has_witness(slice)) {
-          if (--slice < uncovered) return false;
+          slice -= 1 + (farthest - slice) / kPatience;
+          if (slice < uncovered) return false;
         }
         uncovered = slice + 1;
       }

@@ -11,14 +11,13 @@
 
 namespace convops::cpu {
 
-// Calls `body(position)` for each mark in so many words.
-template <class Body>
-void for_each_mark(const MarkWord* words, Index count, const Body& body) {
-  for (Index i = 0; i < count; ++i) {
-    for (MarkWord word = words[i]; word != 0; word &= word - 1) {
-      body(i * kMarksPerWord + std::countr_zero(word));
-    }
+// The marks in so many words, or some number above `most` if there are more than that.
+inline Index count_marks(const MarkWord* marks, Index words, Index most) {
+  Index count = 0;
+  for (Index i = 0; i < words && count <= most; ++i) {
+    if (marks[i] != 0) count += std::popcount(marks[i]);
   }
+  return count;
 }
 
 class Marks {
@@ -54,18 +53,16 @@ class Marks {
   }
 
   bool is_empty() const { return count_up_to(0) == 0; }
-  // The size of the set, or some number above `most` if it is larger than that.
-  Index count_up_to(Index most) const {
-    Index count = 0;
-    for (Index i = 0; i < words_ && count <= most; ++i) {
-      if (data()[i] != 0) count += std::popcount(data()[i]);
-    }
-    return count;
-  }
+  Index count_up_to(Index most) const { return count_marks(data(), words_, most); }
 
+  // Calls `body(position)` in rising order.
   template <class Body>
   void for_each(const Body& body) const {
-    for_each_mark(data(), words_, body);
+    for (Index i = 0; i < words_; ++i) {
+      for (MarkWord word = data()[i]; word != 0; word &= word - 1) {
+        body(i * kMarksPerWord + std::countr_zero(word));
+      }
+    }
   }
 
  private:

@@ -8,6 +8,7 @@
 #include "conv/fft/tolerance.h"
 #include "conv/staging.h"
 #include "core/threads.h"
+#include "kernels/rows.h"
 
 namespace convops::cpu {
 namespace {
@@ -50,17 +51,10 @@ void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk, Lookahead* ah
   chunk_ = chunk;
   const Index first_channel = group * layer_.target_channels + chunk.begin;
   for (Index t = 0; t < chunk.count; ++t) {
-    std::fill_n(sums(t, 0), phases_ * pitch_, bias_of<T>(layer_, first_channel + t));
+    kernels<RowKernels<T>>().fill(sums(t, 0), phases_ * pitch_,
+                                  bias_of<T>(layer_, first_channel + t));
   }
-  const double vectors = pixels_ / round_.fft.kernels.lanes;
-  const double transform = kTransformVector * vectors * (sources_ + chunk.count * phases_);
-  const double strips = chunk.count * strips_.count(), calls = chunk.count * phases_;
-  star_budget_ = transform / (kSpreadStrip * strips + kStripCall * calls);
-  if (layer_.taps() * sources_ > kLongestPlainSum) {
-    star_budget_ = lesser(star_budget_, kLongestPlainSum);
-  }
-  output_budget_ = transform * phases_ / (sources_ * (kSumStrip * strips + kStripCall * calls));
-
+  set_budgets();
   read(box);
   bool even = false;
   while (magnitude_.peak > 0 && !even && remove_stars()) even = is_even(box);
@@ -71,6 +65,19 @@ void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk, Lookahead* ah
   }
   writer_.aim(box);
   writer_.write_planes({first_channel, chunk.count}, sums(0, 0), phases_ * pitch_);
+}
+
+template <class T>
+void UnevenBoxes<T>::set_budgets() {
+  const double vectors = pixels_ / round_.fft.kernels.lanes;
+  const double transform = kTransformVector * vectors * (sources_ + chunk_.count * phases_);
+  const double filters = sources_ * chunk_.count, calls = kStripCall * phases_;
+  star_budget_ = transform / (filters * (kSpreadStrip * strips_.count() + calls));
+  output_budget_ = transform * phases_ / (filters * (kSumStrip * strips_.count() + calls));
+  // The stars in one window make a chain of additions.
+  if (layer_.taps() * sources_ > kLongestPlainSum) {
+    star_budget_ = lesser(star_budget_, kLongestPlainSum / sources_);
+  }
 }
 
 template <class T>
@@ -106,23 +113,26 @@ bool UnevenBoxes<T>::remove_stars() {
 // Removes all the values from `least` up, or none if they are too many.
 template <class T>
 bool UnevenBoxes<T>::remove_stars_from(T least) {
-  constexpr Index kWordsAtOnce = 16;
-  found_.clear();
+  // A piece at a time, since there are often far too many.
+  constexpr Index kPiece = 2048;
+  Index count = 0;
+  values_.clear();
+  for (Index first = 0; first < pixels_; first += kPiece) {
+    const Index length = lesser(kPiece, pixels_ - first);
+    MarkWord* words = values_.data() + first / kMarksPerWord;
+    for (Index s = 0; s < sources_; ++s) kernels_.mark(window(s) + first, length, least, words);
+    count += count_marks(words, length / kMarksPerWord, star_budget_);
+    if (count > star_budget_) return false;
+  }
   for (Index s = 0; s < sources_; ++s) {
-    for (Index first = 0; first < pixels_; first += kWordsAtOnce * kMarksPerWord) {
-      MarkWord words[kWordsAtOnce] = {};
-      kernels_.mark(window(s) + first, lesser(kWordsAtOnce * kMarksPerWord, pixels_ - first), least,
-                    words);
-      for_each_mark(words, kWordsAtOnce, [&](Index i) { found_.push_back({s, first + i}); });
-      if (count_of(found_) > star_budget_) return false;
-    }
+    values_.for_each([&](Index pixel) {
+      T& value = window(s)[pixel];
+      if (std::abs(value) >= least) stars_[s].push_back({pixel, std::exchange(value, 0)});
+    });
   }
-  for (const auto& [source, pixel] : found_) {
-    stars_[source].push_back({pixel, std::exchange(window(source)[pixel], 0)});
-  }
-  star_budget_ -= count_of(found_);
+  star_budget_ -= count;
   measure();
-  return !found_.empty();
+  return count > 0;
 }
 
 template <class T>

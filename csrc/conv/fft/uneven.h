@@ -7,7 +7,6 @@
 // those that read only zeros are never touched.
 #pragma once
 
-#include <utility>
 #include <vector>
 
 #include "conv/fft/round.h"
@@ -40,6 +39,7 @@ class UnevenBoxes {
     return filter_of<T>(layer_, group_, chunk_.begin + target, source);
   }
 
+  void set_budgets();
   void read(const Box& box);
   void measure();
   bool is_even(const Box& box) const;
@@ -61,10 +61,9 @@ class UnevenBoxes {
   Reader<T> reader_;
   Writer<T> writer_;
   FilterStrips<T> strips_;
-  const Scratch<T> windows_, sums_;             // whole tiles, with gaps between them
-  std::vector<std::vector<Star>> stars_;        // of each source channel
-  std::vector<std::pair<Index, Index>> found_;  // source channels and pixels
-  std::vector<Marks> open_, witnessed_;         // outputs of each phase
+  const Scratch<T> windows_, sums_;       // whole tiles, with gaps between them
+  std::vector<std::vector<Star>> stars_;  // of each source channel
+  std::vector<Marks> open_, witnessed_;   // outputs of each phase
   Marks values_, spare_, all_;
 
   // Of the present box:
@@ -73,7 +72,8 @@ class UnevenBoxes {
   Range chunk_ = {0, 0};
   Magnitude<T> magnitude_;  // of what is left in the window
   T least_witness_ = 0;
-  Index star_budget_ = 0, output_budget_ = 0;  // how many cost as much as a transform
+  // How many pixels of stars, or outputs, cost as much as a transform.
+  Index star_budget_ = 0, output_budget_ = 0;
 };
 
 }  // namespace convops::cpu
