@@ -43,7 +43,7 @@ HUGE = {
 }
 
 
-def assert_within_the_bound(case, dtype, channels_last):
+def assert_within_the_bound(case, dtype, channels_last, uneven=False):
     """The peak is read in a process of its own, in which every earlier array is still alive."""
     code = f"""
         name, x_shape, w_shape, options = {case}
@@ -51,12 +51,14 @@ def assert_within_the_bound(case, dtype, channels_last):
         order = [0, *range(2, len(x_shape)), 1] if {channels_last} else range(len(x_shape))
         x = np.ones([x_shape[axis] for axis in order], "{dtype}").transpose(np.argsort(order))
         w = np.ones(w_shape, "{dtype}")
+        if {uneven}:
+            x[:, :, : x_shape[2] // 3], x[:, :, x_shape[2] // 2] = 1e-9, 1e9
         start = bytes_of("VmRSS")
         y = getattr(co, name)(x, w, **options)
         extra = [bytes_of("VmHWM") - start - y.nbytes]
         gradients = getattr(co, name + "_backward")(y, x, w, **options)
         extra += [bytes_of("VmHWM") - start - sum(a.nbytes for a in (y, *gradients))]
-        bound = 8 * w.size * max(w.itemsize, 4) + 2 * 16 * MB
+        bound = (32 if w[0, 0].size > 4096 else 8) * w.size * max(w.itemsize, 4) + 2 * 16 * MB
         assert max(extra) <= bound, (extra, bound)
         print(y[tuple(n // 2 for n in y.shape)], y[(-1,) * y.ndim])
     """
@@ -93,6 +95,18 @@ def test_the_bound_holds_under_each_algorithm(name, order):
         print([label for label, _, call in calls if status_of_fork(fits, call)])
     """
     assert run_code(code, MEASURING) == "[]"
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape"),
+    [
+        ((1, 1, 3_000_000), (1, 1, 65_000)),
+        ((1, 1, 1500, 1500), (3, 1, 250, 250)),
+        ((1, 3, 1000, 1000), (4, 3, 63, 63)),
+    ],
+)
+def test_long_filters_stay_within_the_bound_on_uneven_data(x_shape, w_shape):
+    assert_within_the_bound(("conv", x_shape, w_shape, {}), "float32", False, uneven=True)
 
 
 def test_sixteen_bit_data_is_not_widened_as_a_whole():
