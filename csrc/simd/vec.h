@@ -16,7 +16,14 @@
 #include "core/integers.h"
 
 #define CONVOPS_INLINE [[gnu::always_inline]] inline
+
+// Unrolls a loop fully, so that the arrays that it indexes can live in registers. Clang knows GCC's
+// spelling too, but obeys it so late that they stay in memory, at half the speed.
+#if defined(__clang__)
+#define CONVOPS_UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define CONVOPS_UNROLL _Pragma("GCC unroll 64")
+#endif
 
 #include CONVOPS_ISA_HEADER
 
