@@ -33,7 +33,7 @@ CUDAARCHS ?= $(patsubst 90,90a,$(or $(GPU),90))-real
 # Before version 4.4, make looks for a simple command on the PATH that it was started with.
 SHELL := /usr/bin/env bash
 .NOTPARALLEL:
-.PHONY: help demo test test-paths sanitize bench lint format check-package check-all clean
+.PHONY: help demo test test-paths test-clang sanitize bench lint format check-package check-all clean
 .PHONY: build configure test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
 
 help:  ## List the targets
@@ -52,6 +52,9 @@ bench: $(call needs,bench) build  ## Time us beside PyTorch; narrow it with FAMI
 
 test-paths: $(call needs,build)  ## Run the C++ tests on emulated AVX2, AVX-512 and NEON; QUICK=1 for less
 	$(PY) tools/run_cpp_tests.py emulators --jobs $(JOBS) $(if $(QUICK),--quick)
+
+test-clang: $(call needs,build)  ## Build with clang 16 and libc++, and run the C++ tests; QUICK=1 for less
+	$(PY) tools/run_cpp_tests.py clang --jobs $(JOBS) $(if $(QUICK),--quick)
 
 sanitize: $(call needs,build)  ## Run the C++ tests under ASan, UBSan and TSan; QUICK=1 for less
 	$(PY) tools/run_cpp_tests.py sanitizers --jobs $(JOBS) $(if $(QUICK),--quick)
@@ -87,11 +90,11 @@ format: $(call needs,lint)  ## Format the Python and the C++
 	ruff format .
 	@echo clang-format && clang-format -i $(CXX_SOURCES)
 
-check-package: $(call needs,package)  ## Build an sdist and its wheel; test that with the oldest NumPy
+check-package: $(call needs,package)  ## Test wheels from an sdist, on the oldest and the newest Python
 	$(PY) tools/check_package.py $(PACKAGE_ARGS)
 
 check-all: PYTEST_ARGS = -m "slow or not slow" --hypothesis-profile=thorough
-check-all: $(call needs,torch) lint test test-cuda test-paths sanitize check-package  ## Every check, each in its full form
+check-all: $(call needs,torch) lint test test-cuda test-paths test-clang sanitize check-package  ## Every check, each in its full form
 
 build: configure  ## Build the CPU modules in place
 	cmake --build $(BUILD) -j $(JOBS) --target _cpu

@@ -1,4 +1,4 @@
-"""Build and run the C++ tests under the sanitizers, or on emulated vector paths."""
+"""Build and run the C++ tests under the sanitizers, on emulated vector paths, or with clang."""
 
 import argparse
 import os
@@ -40,9 +40,12 @@ def native_paths():
     return [path for path, features in FEATURES.items() if features <= words]
 
 
-def sanitizer_builds(full):
+def one_path():
     """The drivers are the same on every path, so most builds take just one."""
-    one_path = [*native_paths(), "portable"][0]
+    return [*native_paths(), "portable"][0]
+
+
+def sanitizer_builds(full):
     memory = "-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
     # These checks keep a kernel's register tiles in memory, and it compiles 30 times slower.
     lighter = [
@@ -52,8 +55,8 @@ def sanitizer_builds(full):
     ]
     kernels = f"-DCONVOPS_KERNEL_FLAGS={';'.join(lighter)}"
     return [
-        Build("address", memory, 15, "" if full else one_path, (kernels,)),
-        Build("thread", "-O1 -g1 -fsanitize=thread", 5, one_path),
+        Build("address", memory, 15, "" if full else one_path(), (kernels,)),
+        Build("thread", "-O1 -g1 -fsanitize=thread", 5, one_path()),
     ]
 
 
@@ -75,6 +78,19 @@ def emulated_builds(full):
         Build("neon", "-O1", 10, "neon", under_qemu, (compiler, emulator)),
     ]
     return [build for build in builds if full or build.name not in native_paths()]
+
+
+def clang_builds(full):
+    """With libc++, as on a Mac, and with the bindings. The quick form does not optimize."""
+    compiler = "clang++-16"
+    options = (
+        f"-DCMAKE_CXX_COMPILER={compiler}",
+        f"-DCMAKE_BUILD_TYPE={'Release' if full else 'None'}",
+        *("-DCONVOPS_WERROR=ON", "-DCONVOPS_PYTHON=ON", "-DCONVOPS_CUDA=OFF"),
+        f"-DPython_EXECUTABLE={sys.executable}",
+        f"-DCONVOPS_MODULE_DIR={ROOT / 'build' / 'clang'}",
+    )
+    return [Build("clang", "-stdlib=libc++", 2, "" if full else one_path(), options, (compiler,))]
 
 
 def run(build, full, jobs):
@@ -111,7 +127,7 @@ def run(build, full, jobs):
 
 
 def main():
-    kinds = {"sanitizers": sanitizer_builds, "emulators": emulated_builds}
+    kinds = {"sanitizers": sanitizer_builds, "emulators": emulated_builds, "clang": clang_builds}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("names", nargs="*", help="only these builds, such as thread or neon")
