@@ -94,7 +94,8 @@ class Planner {
   void estimate(Index points, double bytes) {
     const double vectors = 1.0 * points / lanes_, lines = 1.0 * points / plan_.tile[layer_.inner()];
     const double spill = std::max(0.0, std::log2(3 * bytes / kL2));
-    const double transform = vectors * (3.1 * std::log2(points) + 5 * spill) + 60;
+    constexpr double kTwist = 3;
+    const double transform = vectors * (3.1 * std::log2(points) + kTwist + 5 * spill) + 60;
     const auto move = [&](const Tensor& tensor, Index channels) {
       const bool strided = tensor.interleaved && channels < 4;
       return 2 * (vectors * (tensor.interleaved ? 10 : 7) + strided * 1.0 * points + 12 * lines +
