@@ -40,7 +40,8 @@ T least_witness(const Layer& layer, const Magnitude<T>& tile, T sharpness) {
 
   const T share = kRounding / (layer.is_plain_filter() ? kPlainBound : kWideBound);
   const T by_peak = kPeakRoundings * share * tile.peak;
-  if (!is_moderate(tile)) return by_peak;
+  // A zero is no witness, even where the product underflows.
+  if (!is_moderate(tile)) return std::max(by_peak, std::numeric_limits<T>::denorm_min());
   return std::min(by_peak, kNormRoundings * share * sharpness * std::sqrt(tile.energy));
 }
 

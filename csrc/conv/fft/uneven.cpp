@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "conv/fft/tolerance.h"
@@ -103,16 +102,10 @@ bool UnevenBoxes<T>::is_even(const Box& box) const {
   });
 }
 
-// The witnesses may take in the brightest of the background too. Then half their range may do.
+// Removes all the witnesses, or none if they are too many.
 template <class T>
 bool UnevenBoxes<T>::remove_stars() {
-  return remove_stars_from(least_witness_) ||
-         remove_stars_from(std::sqrt(least_witness_) * std::sqrt(magnitude_.peak));
-}
-
-// Removes all the values from `least` up, or none if they are too many.
-template <class T>
-bool UnevenBoxes<T>::remove_stars_from(T least) {
+  const T least = least_witness_;
   // A piece at a time, since there are often far too many.
   constexpr Index kPiece = 2048;
   Index count = 0;
@@ -151,27 +144,25 @@ void UnevenBoxes<T>::add_stars() {
 
 template <class T>
 void UnevenBoxes<T>::settle_by_levels() {
-  find_open_readers(std::numeric_limits<T>::denorm_min(), witnessed_);
-  std::swap(open_, witnessed_);
-  for (bool first = true; !are_few(open_); first = false) {
+  do {
     check_interrupt();
-    if (!first) drop_unread_values();
-    find_open_readers(least_witness_, witnessed_);
+    find_witnessed();
     are_few(witnessed_) ? add_directly(witnessed_) : add_by_transform(witnessed_);
     for (Index p = 0; p < phases_; ++p) open_[p].remove(witnessed_[p]);
-  }
-  add_directly(open_);
+    if (are_few(open_)) return add_directly(open_);
+    drop_unread_values();
+  } while (magnitude_.peak > 0);
 }
 
-// The open outputs that read a value from `least` up.
 template <class T>
-void UnevenBoxes<T>::find_open_readers(T least, std::vector<Marks>& readers) {
+void UnevenBoxes<T>::find_witnessed() {
   values_.clear();
-  for (Index s = 0; s < sources_; ++s) kernels_.mark(window(s), pixels_, least, values_.data());
+  for (Index s = 0; s < sources_; ++s)
+    kernels_.mark(window(s), pixels_, least_witness_, values_.data());
   for (Index p = 0; p < phases_; ++p) {
-    readers[p] = values_;
-    round_.footprint.to_readers(p, readers[p], spare_);
-    readers[p].intersect(open_[p]);
+    witnessed_[p] = values_;
+    round_.footprint.to_readers(p, witnessed_[p], spare_);
+    witnessed_[p].intersect(open_[p]);
   }
 }
 

@@ -4,7 +4,7 @@
 // directly. Then the outputs are settled level by level. A transform settles those that have a
 // witness. What the others do not read is dropped, which takes all the witnesses with it, so the
 // next transform errs less. Outputs that are too few to repay a transform are summed directly, and
-// those that read only zeros are never touched.
+// those that read only zeros never have a witness.
 #pragma once
 
 #include <vector>
@@ -44,10 +44,9 @@ class UnevenBoxes {
   void measure();
   bool is_even(const Box& box) const;
   bool remove_stars();
-  bool remove_stars_from(T least);
   void add_stars();
   void settle_by_levels();
-  void find_open_readers(T least, std::vector<Marks>& readers);
+  void find_witnessed();
   void drop_unread_values();
   bool are_few(const std::vector<Marks>& outputs) const;
   void add_directly(const std::vector<Marks>& outputs);
@@ -63,7 +62,7 @@ class UnevenBoxes {
   FilterStrips<T> strips_;
   const Scratch<T> windows_, sums_;       // whole tiles, with gaps between them
   std::vector<std::vector<Star>> stars_;  // of each source channel
-  std::vector<Marks> open_, witnessed_;   // outputs of each phase
+  std::vector<Marks> open_, witnessed_;   // for each phase; an open output is not yet settled
   Marks values_, spare_, all_;
 
   // Of the present box:
