@@ -126,6 +126,7 @@ def test_the_table_of_errors_holds_at_every_scale(name, dtype):
     arrays = in_either_order(rng, *normal_operands(layer, rng, dtype))
     tiny, subnormal, huge = limits.minexp + 2, limits.minexp - 12, limits.maxexp - 10
     pairs = [(tiny, 0), (tiny // 2, tiny // 2), (subnormal, huge), (huge, 0), (huge // 2,) * 2]
+    pairs += [(limits.minexp * 5 // 8, 0), (limits.maxexp * 9 // 16, 0)]  # squares are out of range
     for exponents in pairs + [(b, a) for a, b in pairs if a != b]:
         for number, which in enumerate(PASSES):
             powers = np.insert(exponents, [2, 0, 1][number], 0).tolist()

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -159,7 +160,8 @@ TEST(sums_and_finiteness_of_any_length) {
       Tensor row({count}, arithmetic, Layout::c_order, guard);
       T* data = row.assign(values).data<T>();
       CHECK_EQ(rows.sum(data, count), std::accumulate(values.begin(), values.end(), 0.0));
-      std::fill_n(data, count, std::numeric_limits<T>::max());
+      rows.fill(data, count, std::numeric_limits<T>::max());
+      CHECK_EQ(std::count(data, data + count, std::numeric_limits<T>::max()), count);
       CHECK(rows.all_finite(data, count));
       for (Index i = 0; i < count; ++i) {
         data[i] = random.pick<T>({NAN, INFINITY, -INFINITY});

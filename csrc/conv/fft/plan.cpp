@@ -18,7 +18,7 @@ constexpr int kMostAxes = 3, kSizesPerAxis = 6;
 
 // Bytes of spectra.
 constexpr double kFilterBudget = 4 << 20, kBundleBudget = 512 << 10, kChunkBudget = 256 << 10;
-constexpr double kMemoryLimit = 27 << 19, kL2 = 512 << 10;
+constexpr double kMemoryLimit = 13.5 * (1 << 20), kL2 = 512 << 10;
 
 Index power_of_two_from(Index n) { return std::bit_ceil(static_cast<std::uint64_t>(n)); }
 

@@ -19,12 +19,11 @@ bool is_finite(const Magnitude<T>& tile) {
   return std::isfinite(tile.peak) && !std::isnan(tile.energy);
 }
 
-// Whether a tile can be squared and transformed as it is, far from overflow and underflow.
+// Whether a finite tile can be transformed as it is, far from overflow and underflow.
 template <class T>
 bool is_moderate(const Magnitude<T>& tile) {
-  constexpr T kLimit = sizeof(T) == 4 ? 0x1p40 : 0x1p400;
-  return !std::isnan(tile.energy) && tile.peak < kLimit &&
-         (tile.peak == 0 || tile.peak > 1 / kLimit);
+  constexpr T kLimit = sizeof(T) == 4 ? 0x1p80 : 0x1p900;
+  return tile.peak == 0 || (tile.peak > 1 / kLimit && tile.peak < kLimit);
 }
 
 // The least absolute value of a witness, under filters of this sharpness: see FilterSpectra.
@@ -38,11 +37,14 @@ T least_witness(const Layer& layer, const Magnitude<T>& tile, T sharpness) {
   constexpr T kPeakRoundings = sizeof(T) == 4 ? 32 : 64, kNormRoundings = kPeakRoundings / 4;
   constexpr T kRounding = std::numeric_limits<T>::epsilon() / 2;
 
+  if (tile.peak == 0) return 0;
   const T share = kRounding / (layer.is_plain_filter() ? kPlainBound : kWideBound);
   const T by_peak = kPeakRoundings * share * tile.peak;
-  // A zero is no witness, even where the product underflows.
-  if (!is_moderate(tile)) return std::max(by_peak, std::numeric_limits<T>::denorm_min());
-  return std::min(by_peak, kNormRoundings * share * sharpness * std::sqrt(tile.energy));
+  const T by_norm = kNormRoundings * share * sharpness * std::sqrt(tile.energy);
+  // Squares may have overflowed or underflowed, and so may the threshold: a zero is no witness.
+  const bool has_norm = std::isnormal(tile.energy * kRounding);
+  return std::max(has_norm ? std::min(by_peak, by_norm) : by_peak,
+                  std::numeric_limits<T>::denorm_min());
 }
 
 // Whether one of a pixel's channels, which are `pitch` apart, is a witness.

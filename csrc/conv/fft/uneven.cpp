@@ -157,8 +157,9 @@ void UnevenBoxes<T>::settle_by_levels() {
 template <class T>
 void UnevenBoxes<T>::find_witnessed() {
   values_.clear();
-  for (Index s = 0; s < sources_; ++s)
+  for (Index s = 0; s < sources_; ++s) {
     kernels_.mark(window(s), pixels_, least_witness_, values_.data());
+  }
   for (Index p = 0; p < phases_; ++p) {
     witnessed_[p] = values_;
     round_.footprint.to_readers(p, witnessed_[p], spare_);

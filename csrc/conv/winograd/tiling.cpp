@@ -19,8 +19,9 @@ constexpr double kLongestTileGain = 16;  // which two taps give
 constexpr Index kWidestSpread = 8;
 
 Index longest_tile(const Axis& axis) {
-  return 1 +
-         kWidestSpread * std::gcd(axis.stride, axis.dilation) / lesser(axis.stride, axis.dilation);
+  // Its outputs are the least common multiple of the two apart.
+  const Index gap = lesser(axis.stride, axis.dilation) / std::gcd(axis.stride, axis.dilation);
+  return 1 + kWidestSpread / gap;
 }
 
 struct AxisShape {
