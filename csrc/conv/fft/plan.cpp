@@ -96,9 +96,12 @@ class Planner {
     const double spill = std::max(0.0, std::log2(3 * bytes / kL2));
     constexpr double kTwist = 3;
     const double transform = vectors * (3.1 * std::log2(points) + kTwist + 5 * spill) + 60;
+    // Starting a row costs more in a volume, whose rows lie on many more pages.
+    const bool is_volume = std::ranges::count_if(plan_.tile, [](Index n) { return n > 1; }) > 2;
+    const double line = is_volume ? 24 : 12;
     const auto move = [&](const Tensor& tensor, Index channels) {
       const bool strided = tensor.interleaved && channels < 4;
-      return 2 * (vectors * (tensor.interleaved ? 10 : 7) + strided * 1.0 * points + 12 * lines +
+      return 2 * (vectors * (tensor.interleaved ? 10 : 7) + strided * 1.0 * points + line * lines +
                   250.0 / channels);
     };
     const double sources = layer_.source_channels, targets = layer_.target_channels;
