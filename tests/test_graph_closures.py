@@ -1,5 +1,8 @@
 """What a compiled function uses besides its arguments: Variables, arrays, compiled functions."""
 
+import copy
+import functools
+
 import numpy as np
 import pytest
 from gradient_checks import assert_as_eager, assert_close, host, normal, normal_last, overwrite
@@ -32,6 +35,9 @@ USES_BY_PYTHON = {
     "as an array": lambda x, w: ag.conv(x, w.data),
     "as a number": lambda x, w: x * float((w * w).mean()),
     "in a condition": lambda x, w: x if float(w[0, 0, 0, 0]) > 0 else -x,
+    "in a shallow copy": lambda x, w: ag.conv(x, copy.copy(w)),
+    "in a comparison": lambda x, w: x * (w * 2 == w) + w.sum(),
+    "in a nested call": lambda x, w: x * float(host(graph.compile(ag.tanh)(w)).max()),
 }
 
 
@@ -110,6 +116,74 @@ def test_parameters_that_the_first_call_makes():
     assert compiled(np.array([2.0])) == 6
 
 
+@pytest.mark.parametrize("is_empty", [lambda w: not len(w), lambda w: not w.data.size])
+def test_a_parameter_that_the_first_call_shapes(is_empty):
+    w = ag.Variable(np.empty(0))
+
+    def fn(x):
+        if is_empty(w):
+            w.data = np.full(x.shape, 2.0)
+        return x * w
+
+    compiled = graph.compile(fn)
+    assert compiled(np.array([3.0])) == 6
+    w.data += 1
+    assert compiled(np.array([3.0])) == 9
+
+
+@any_device
+def test_a_value_that_the_first_call_caches(put):
+    w = ag.Variable(put(np.array([2.0])))
+    tripled = functools.cache(lambda: (3 * w)[None])
+    compiled = graph.compile(lambda x: x * tripled())
+    assert [host(compiled(put(np.ones(n)))).tolist() for n in (1, 2)] == [[[6]], [[6, 6]]]
+    assert host(tripled().data) == 6
+    assert host(ag.grad(tripled(), [w])[0].data) == 3
+
+
+def test_keeping_a_value_does_not_tie_the_trace_to_it():
+    w, kept, traces = ag.Variable(np.array([2.0])), [], []
+    compiled = graph.compile(counting(lambda x: kept.append(3 * w) or x * kept[-1], traces))
+    assert (compiled(np.ones(1)), kept[-1].data) == (6, 6)
+    traces.clear()
+    w.data += 1
+    assert (compiled(np.ones(1)), traces) == (9, [])
+
+
+def test_writing_into_a_result_reaches_its_views():
+    w = ag.Variable(np.array([2.0, 3.0]))
+
+    def fn(x):
+        doubled = 2 * w
+        before, first, second = x * doubled, doubled[:1], doubled[1:]
+        first.data[0] = 7
+        doubled.data[1] = 8
+        return ag.concatenate([before, x * doubled, first, second])
+
+    assert graph.compile(fn)(np.ones(2)).tolist() == [4, 6, 7, 8, 7, 8]
+
+
+def test_a_deep_copy_is_the_function_s_own():
+    w = ag.Variable(np.array([2.0]))
+
+    def fn(x):
+        twin = copy.deepcopy(w)
+        twin.data += 1
+        return x * twin * w
+
+    compiled = graph.compile(fn)
+    assert compiled(np.ones(1)) == 6
+    w.data += 1
+    assert compiled(np.ones(1)) == 12
+
+
+def test_a_grad_need_not_be_an_array():
+    w = ag.Variable(np.ones(1))
+    compiled = graph.compile(lambda x: x * w.grad)
+    for w.grad in (3.0, ag.Variable(np.array([3.0])), np.array([3.0])):
+        assert compiled(np.ones(1)) == 3
+
+
 def test_a_variable_of_the_function_s_own_is_a_constant():
     def fn(x):
         v = ag.Variable(np.array([1.0, 2.0]))
@@ -158,6 +232,19 @@ def test_a_variable_cannot_be_changed(change):
     w = ag.Variable(array := np.ones(2))
     with pytest.raises(ValueError, match=r"changed the data of a Variable of shape \(2,\)"):
         graph.compile(lambda x: change(x, w) or x * w)(np.ones(2))
+    assert w.data is array
+
+
+def test_a_variable_cannot_be_reshaped_after_its_use():
+    w = ag.Variable(array := np.ones(2))
+
+    def fn(x):
+        y = x * w
+        w.data = np.ones(1)
+        return y
+
+    with pytest.raises(ValueError, match="changed the data of a Variable"):
+        graph.compile(fn)(np.ones(2))
     assert w.data is array
 
 
@@ -277,6 +364,19 @@ def test_a_nested_function_reads_its_variables_too():
 def test_a_nested_function_gives_arrays_for_constants():
     compiled = graph.compile(lambda x: x * np.sqrt(cube(np.array([3.0]))[1][0] - 2))
     assert compiled(np.ones(1)) == 5
+
+
+def test_a_nested_function_gives_arrays_where_no_argument_has_a_part():
+    w = ag.Variable(np.array([4.0]))
+    inner = graph.compile(lambda a: a * w)
+    for operand in (np.array([4.0]), w):
+        w.data[0] = 4
+        outer = graph.compile(
+            lambda x, a=operand: x * np.sqrt(inner(a)) + inner(ag.Variable(0)).max()
+        )
+        assert outer(np.ones(1)) == 4
+        w.data[0] = 9
+        assert outer(np.ones(1)) == (9 if operand is w else 6)
 
 
 def test_a_failed_trace_leaves_variables_eager():

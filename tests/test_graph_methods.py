@@ -44,6 +44,10 @@ class Model:
     step = graph.compile(loss, grad=(1,))
     unbound = graph.compile(ag.relu)
 
+    @graph.compile
+    def halve(x):  # which takes no self
+        return x / 2
+
     @staticmethod
     @graph.compile
     def double(x):
@@ -90,6 +94,7 @@ def test_every_kind_of_method():
     assert m.step(X)[1][0].tolist() == m.held(X)[1][0].tolist() == [3, 3]
     assert (m.double(X)[0], m.by_name(X)[0], Derived.by_name(X)[0]) == (2, 5, 7)
     assert m.unbound(X).tolist() == Model.unbound(X).tolist() == [1, 0]
+    assert m.halve(X)[0] == Model.halve(X)[0] == 0.5
     assert model(3, Derived)(X).tolist() == [-3, 3]
     assert [Scaling(np.array(i)).forward(X)[0] for i in range(50)] == list(range(50))
 
@@ -133,6 +138,11 @@ def test_a_copy_of_an_object_has_its_own_variables(clone):
         *[3] * 4,
     ]
     assert clone(original.held)(X)[1][0][0] == 2
+
+
+def test_a_pickle_from_the_first_release_loads():
+    stored = b"cpyconvops.graph._compile\nCompiled\n(cpyconvops.autograd\nrelu\nNtR."
+    assert pickle.loads(stored)(X).tolist() == [1, 0]
 
 
 def test_a_shallow_copy_is_traced_anew():

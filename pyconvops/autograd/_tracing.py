@@ -1,6 +1,7 @@
 """How Variables reach the compiler while it traces a function."""
 
 import threading
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from .._types import Array
@@ -21,6 +22,9 @@ class Tracer(Protocol):
 
     def data_of(self, variable: Any) -> Array:
         """The Variable's array, or its Node if it depends on the function's arguments."""
+
+    def depends_on_arguments(self, variables: Iterable[Any]) -> bool:
+        """Whether any of them does."""
 
     def grad_of(self, variable: Any) -> Array:
         """The Variable's `grad`."""

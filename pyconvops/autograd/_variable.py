@@ -235,7 +235,7 @@ class Variable:
             self._refuse()
         for variable in (self, other):
             if variable is not None and type(variable._stored) is Node:
-                variable._refuse()
+                _ = variable.data  # which one that depends on an argument refuses
         return self is other
 
     __hash__ = object.__hash__
@@ -247,6 +247,18 @@ class Variable:
         )
 
     __lt__ = __le__ = __gt__ = __ge__ = __array__ = _refuse
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if tracer := this_thread.tracer:
+            tracer.data_of(self)  # the trace holds only for the values that were copied
+        return super().__reduce_ex__(protocol)
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        if tracer := this_thread.tracer:
+            tracer.adopt(self)
+        attributes, slots = state
+        for name, value in ((attributes or {}) | slots).items():
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         if is_traced(self):

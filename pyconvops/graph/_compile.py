@@ -27,8 +27,8 @@ _MAX_HELD_INSTANCES = 32
 _Given: TypeAlias = dict[int | str, Any]
 
 
-class Compiled:
-    """What `compile` returns."""
+class _Runner:
+    """What functions and bound methods have in common: a call finds its plan and runs it."""
 
     _fn: Callable[..., Any]
     _grad: tuple[int, ...] | None
@@ -71,14 +71,16 @@ class Compiled:
         """Run as a part of the caller's trace, which may differentiate the results."""
         inner = {name: as_inner_argument(name, value) for name, value in given.items()}
         result = self._evaluate(inner, is_nested=True)
-        if any(isinstance(value, Variable) for value in given.values()):
+        tracer = this_thread.tracer
+        passed = [value for value in given.values() if isinstance(value, Variable)]
+        if tracer is None or tracer.depends_on_arguments(passed):
             return result
-        variables: list[Variable] = []
-        nest = flatten(result, variables)
-        if any(map(is_traced, variables)):
-            return nest(variables)
-        # From constants alone come new arrays, as in any other call.
-        return nest([filled(x._spec.compact(), x.data) for x in variables])
+        results: list[Variable] = []
+        nest = flatten(result, results)
+        if tracer.depends_on_arguments(results):
+            return result
+        # What the caller's arguments have no part in comes as new arrays, as from any other call.
+        return nest([filled(x._spec.compact(), x.data) for x in results])
 
     def _evaluate(self, given: _Given, is_nested: bool = False) -> Any:
         """Call `fn`, whose arrays have become Variables, and add the gradients."""
@@ -101,7 +103,9 @@ class Compiled:
         return with_gradients(self._fn(*args, **kwargs), xs, create_graph=is_nested)
 
 
-class CompiledFunction(Compiled):
+class Compiled(_Runner):
+    """What `compile` returns."""
+
     def __init__(self, fn: Callable[..., Any], grad: tuple[int, ...] | None) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._grad, self._programs = fn, grad, Programs(MAX_PLANS)
@@ -120,7 +124,7 @@ class CompiledFunction(Compiled):
         get_fn.__qualname__ = f"{getattr(fn, '__qualname__', '')}._get_fn"
         self._get_fn = get_fn
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Compiled:
+    def __get__(self, instance: Any, owner: type | None = None) -> _Runner:
         if instance is None or not self._is_method:
             return self
         return CompiledMethod(self, instance)
@@ -129,7 +133,7 @@ class CompiledFunction(Compiled):
         """Plans are left out, and made again where they are needed."""
         if _named_like(self._fn) is self:
             return _restore_decorated, (self._get_fn, self._grad)
-        return CompiledFunction, (self._fn, self._grad)
+        return Compiled, (self._fn, self._grad)
 
     def _programs_of(self, instance: Any) -> Programs:
         """Each instance has its own, which go when it does. A copy of it starts with none."""
@@ -144,10 +148,10 @@ class CompiledFunction(Compiled):
         return known[key][1]
 
 
-class CompiledMethod(Compiled):
+class CompiledMethod(_Runner):
     """A compiled function that is bound to an instance, which `fn` treats as closed over."""
 
-    def __init__(self, function: CompiledFunction, instance: Any) -> None:
+    def __init__(self, function: Compiled, instance: Any) -> None:
         self.__func__, self.__self__, self._leading = function, instance, (instance,)
         self._fn, self._grad = function._fn, function._grad
         self._programs = function._programs_of(instance)
@@ -170,14 +174,11 @@ class CompiledMethod(Compiled):
 
 
 def _is_method(fn: Callable[..., Any]) -> bool:
-    """Whether `fn` was written as a method. Any other stays unbound as a class's attribute."""
-    if isinstance(fn, CompiledFunction):
+    """Whether `fn` takes `self` or `cls`. Any other stays unbound as a class's attribute."""
+    if isinstance(fn, Compiled):
         return fn._is_method
-    if not inspect.isfunction(fn):
-        return False
-    scope, _, name = fn.__qualname__.rpartition(".")
-    is_defined_in_class = scope and not scope.endswith(">") and name != "<lambda>"
-    return bool(is_defined_in_class) or next(iter(inspect.signature(fn).parameters), "") == "self"
+    parameters = inspect.signature(fn).parameters if inspect.isfunction(fn) else ()
+    return next(iter(parameters), None) in ("self", "cls")
 
 
 def _named_like(fn: Callable[..., Any]) -> Any:
@@ -190,14 +191,12 @@ def _named_like(fn: Callable[..., Any]) -> Any:
 
 def _restore_decorated(get_fn: Callable[[], Any], grad: tuple[int, ...] | None) -> Compiled:
     named = _named_like(fn := get_fn())
-    if isinstance(named, CompiledFunction) and named._fn is fn:
+    if isinstance(named, Compiled) and named._fn is fn:
         return named
-    return CompiledFunction(fn, grad)
+    return Compiled(fn, grad)
 
 
-def compile(
-    fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None
-) -> CompiledFunction:
+def compile(fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None) -> Compiled:
     """Trace a function, and run it from a plan that is fused, laid out and packed.
 
     The function is traced once for each set of shapes, dtypes and memory orders of its array
@@ -229,10 +228,10 @@ def compile(
     if not callable(fn):
         raise TypeError(f"fn must be callable, got {show(fn)}")
     if grad is None:
-        return CompiledFunction(fn, None)
+        return Compiled(fn, None)
     if not isinstance(grad, (tuple, list, range)):
         raise TypeError(f"grad must be a tuple of argument positions, got {show(grad)}")
     positions = tuple(as_int("grad", position) for position in grad)
     if any(position < 0 for position in positions):
         raise ValueError(f"grad must hold argument positions from 0 up, got {positions}")
-    return CompiledFunction(fn, positions)
+    return Compiled(fn, positions)

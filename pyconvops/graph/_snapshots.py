@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._devices import is_cupy
 from .._transfers import download
 from .._types import Array
 from ..autograd._nodes import compute
@@ -13,18 +14,19 @@ MAX_SMALL_BYTES = 1 << 20
 
 
 class Snapshot:
-    """An array, or None, and the bytes that it held when this was made."""
+    """An object, and if it is an array, the bytes that it held when this was made."""
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        if array is not None:
+        self._is_array = isinstance(array, np.ndarray) or is_cupy(array)
+        if self._is_array:
             self._spec, self._bytes = spec_of(array), bytearray(_bytes_of(array))
 
     def matches(self, array: Array) -> bool:
-        """Whether this is the same array, with the same values."""
-        if array is not self.array:
-            return False
-        return array is None or (spec_of(array) == self._spec and self._bytes == _bytes_of(array))
+        """Whether this is the same object, with the same values."""
+        if array is not self.array or not self._is_array:
+            return array is self.array
+        return spec_of(array) == self._spec and self._bytes == _bytes_of(array)
 
 
 def is_small(array: Array) -> bool:

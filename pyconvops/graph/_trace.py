@@ -64,11 +64,18 @@ def trace_graph(
 
 
 def trace_function(fn: Callable[..., Any], specs: Sequence[Spec]) -> tuple[Graph, Nest, Closure]:
-    """Trace a function that takes a Variable for each spec."""
-    tracer, graph, nest = _trace_once(fn, specs)
-    if tracer.has_left_leaves():  # parameters that a first call makes are closed over from then on
+    """Trace a function that takes a Variable for each spec.
+
+    Variables that a first call sets up are closed over from then on, which takes a second trace.
+    """
+    for is_first in (True, False):
         tracer, graph, nest = _trace_once(fn, specs)
-    return with_private_constants(graph), nest, tracer.closure()
+        has_initialized = is_first and tracer.initialize_parameters(graph)
+        tracer.check_unchanged()
+        closure = tracer.closure()
+        if not (tracer.release_kept() or has_initialized):
+            break
+    return with_private_constants(graph), nest, closure
 
 
 def _trace_once(fn: Callable[..., Any], specs: Sequence[Spec]) -> tuple[Tracer, Graph, Nest]:
@@ -77,5 +84,4 @@ def _trace_once(fn: Callable[..., Any], specs: Sequence[Spec]) -> tuple[Tracer, 
         arguments = [placeholder(spec) for spec in specs]
         # The function gets Variables of its own, since it may assign to their data.
         graph, nest = trace_graph(arguments, fn(*map(Variable, arguments)), tracer)
-    tracer.check_unchanged()
     return tracer, graph, nest

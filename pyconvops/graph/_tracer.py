@@ -4,7 +4,7 @@ An array is a constant. A Variable from outside is one more input of the graph, 
 reads anew.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,10 +12,10 @@ from weakref import WeakValueDictionary
 
 from .._types import Array
 from ..autograd import Variable
-from ..autograd._nodes import Node, constant_node
+from ..autograd._nodes import Node, compute, constant_node
 from ..autograd._specs import Spec, addressable, spec_of
 from ..autograd._tracing import this_thread
-from ._graph import Graph
+from ._graph import Graph, base_of
 from ._passes.cleanup import folded
 from ._snapshots import Snapshot, is_small, private_copy
 
@@ -62,6 +62,7 @@ class Tracer:
         self._inputs: dict[Node, _ClosedOver] = {}
         self._seen_grads: dict[int, tuple[Variable, Snapshot]] = {}
         self._watched: dict[Hashable, Snapshot] = {}
+        self._computed: dict[Node, Array] = {}  # for Python, which may write into them
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -75,7 +76,11 @@ class Tracer:
         self._own[id(variable)] = variable
 
     def value_of(self, variable: Variable) -> Array:
-        return self._close_over(variable).value if self._is_outer(variable) else variable._stored
+        if self._is_outer(variable):
+            return self._close_over(variable).value
+        if type(node := variable._stored) is Node and base_of(node) in self._computed:
+            variable._stored = self._array_of(node)
+        return variable._stored
 
     def assign(self, variable: Variable, value: Array) -> None:
         if self._is_outer(variable):
@@ -86,10 +91,12 @@ class Tracer:
 
     def data_of(self, variable: Variable) -> Array:
         value = self.value_of(variable)
-        if type(value) is Node:
-            value = self._evaluate(value)
-            self.assign(variable, value)  # so that later ops see what is written into the array
-        return value
+        is_known = type(value) is Node and self._known_among([value])
+        return self._array_of(value) if is_known else value
+
+    def depends_on_arguments(self, variables: Iterable[Variable]) -> bool:
+        nodes = {value for value in map(self.value_of, variables) if type(value) is Node}
+        return self._known_among(nodes) != nodes
 
     def grad_of(self, variable: Variable) -> Array:
         if self._is_outer(variable) and id(variable) not in self._seen_grads:
@@ -114,9 +121,29 @@ class Tracer:
             list(self._seen_grads.values()),
         )
 
-    def has_left_leaves(self) -> bool:
-        """Whether a Variable that the function has made from an array is still in use."""
-        return any(x._tracked and type(x._stored) is not Node for x in self._own.values())
+    def initialize_parameters(self, graph: Graph) -> bool:
+        """Keep a new kind of array that a Variable got before its first use. True if any did."""
+        used = set(graph.nodes)
+        initialized = [
+            outer
+            for node, outer in self._inputs.items()
+            if not (type(outer.value) is Node or node in used or spec_of(outer.value) == node.spec)
+        ]
+        for outer in initialized:
+            outer.variable._stored, outer.value = outer.value, outer.node
+        return bool(initialized)
+
+    def release_kept(self) -> bool:
+        """Give arrays to the Variables that the function has made and kept, as a cache does.
+
+        True if it has kept any, apart from constants and those that depend on its arguments.
+        """
+        kept = list(self._own.values())
+        known = self._known_among(x._stored for x in kept if type(x._stored) is Node)
+        for variable in kept:
+            if type(variable._stored) is Node and variable._stored in known:
+                variable._stored = self._array_of(variable._stored)
+        return any(x._tracked and type(x._stored) is not Node for x in kept)
 
     def check_unchanged(self) -> None:
         """A plan does not repeat what the function wrote, and reads only the last values."""
@@ -153,21 +180,28 @@ class Tracer:
         else:
             self._watched[place] = Snapshot(array)
 
-    def _evaluate(self, node: Node) -> Array:
-        """The node's array, or the node if it depends on an argument."""
-        graph = Graph((), (node,), ())
-        sources = [x for x in graph.nodes if x.op is None and not x.is_constant]
-        if not all(source in self._inputs for source in sources):
-            return node
-        for outer in map(self._inputs.__getitem__, sources):
+    def _known_among(self, nodes: Iterable[Node]) -> set[Node]:
+        """Those that follow from constants and closed-over Variables alone."""
+        graph, known = Graph((), tuple(nodes), ()), set(self._inputs)
+        for node in graph.nodes:
+            if node.is_constant or (node.op and known.issuperset(node.operands)):
+                known.add(node)
+        return known.intersection(graph.outputs)
+
+    def _array_of(self, node: Node) -> Array:
+        """A known node's array, which shares memory with its views as the eager one would."""
+        if outer := self._inputs.get(node):
             outer.seen = outer.seen or Snapshot(outer.array)
-        if node in self._inputs:
-            return self._inputs[node].array
+            return outer.array
+        if node.op and node.is_view:
+            return compute(node.op, [self._array_of(node.operands[0])], node.spec)
 
         def rule(_: Node, x: Node) -> Node:
-            return constant_node(self._inputs[x].array) if x in self._inputs else folded(x)
+            return constant_node(self._array_of(x)) if x in self._inputs else folded(x)
 
-        return graph.rewrite(rule).outputs[0].constant
+        if node not in self._computed:
+            self._computed[node] = Graph((), (node,), ()).rewrite(rule).outputs[0].constant
+        return self._computed[node]
 
 
 def with_private_constants(graph: Graph) -> Graph:
