@@ -62,6 +62,7 @@ class Tracer:
         self._inputs: dict[Node, _ClosedOver] = {}
         self._seen_grads: dict[int, tuple[Variable, Snapshot]] = {}
         self._watched: dict[Hashable, Snapshot] = {}
+        self._known: dict[Node, bool] = {}
         self._computed: dict[Node, Array] = {}  # for Python, which may write into them
 
     @contextmanager
@@ -91,12 +92,10 @@ class Tracer:
 
     def data_of(self, variable: Variable) -> Array:
         value = self.value_of(variable)
-        is_known = type(value) is Node and self._known_among([value])
-        return self._array_of(value) if is_known else value
+        return self._array_of(value) if type(value) is Node and self._is_known(value) else value
 
     def depends_on_arguments(self, variables: Iterable[Variable]) -> bool:
-        nodes = {value for value in map(self.value_of, variables) if type(value) is Node}
-        return self._known_among(nodes) != nodes
+        return any(type(x) is Node and not self._is_known(x) for x in map(self.value_of, variables))
 
     def grad_of(self, variable: Variable) -> Array:
         if self._is_outer(variable) and id(variable) not in self._seen_grads:
@@ -139,10 +138,8 @@ class Tracer:
         True if it has kept any, apart from constants and those that depend on its arguments.
         """
         kept = list(self._own.values())
-        known = self._known_among(x._stored for x in kept if type(x._stored) is Node)
         for variable in kept:
-            if type(variable._stored) is Node and variable._stored in known:
-                variable._stored = self._array_of(variable._stored)
+            variable._stored = self.data_of(variable)
         return any(x._tracked and type(x._stored) is not Node for x in kept)
 
     def check_unchanged(self) -> None:
@@ -180,13 +177,17 @@ class Tracer:
         else:
             self._watched[place] = Snapshot(array)
 
-    def _known_among(self, nodes: Iterable[Node]) -> set[Node]:
-        """Those that follow from constants and closed-over Variables alone."""
-        graph, known = Graph((), tuple(nodes), ()), set(self._inputs)
-        for node in graph.nodes:
-            if node.is_constant or (node.op and known.issuperset(node.operands)):
-                known.add(node)
-        return known.intersection(graph.outputs)
+    def _is_known(self, node: Node) -> bool:
+        """Whether it follows from constants and closed-over Variables alone."""
+        known, stack = self._known, [node]
+        while stack:
+            if pending := [x for x in stack[-1].operands if x not in known]:
+                stack += pending
+            elif (last := stack.pop()).op:
+                known[last] = all(known[x] for x in last.operands)
+            else:
+                known[last] = last.is_constant or last in self._inputs
+        return known[node]
 
     def _array_of(self, node: Node) -> Array:
         """A known node's array, which shares memory with its views as the eager one would."""
