@@ -7,8 +7,8 @@ namespace convops::cuda {
 
 struct Device {
   int ordinal = 0;
-  int architecture =
-      0;  // of the code that runs there, which may be older than the GPU: 90 is sm_90
+  // Of the code that runs there, which may be older than the GPU: 90 is sm_90.
+  int architecture = 0;
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most that one block may ask for
   int multiprocessor_threads = 0, multiprocessor_shared_bytes = 0;
