@@ -30,9 +30,14 @@ def is_complex(dtype: DType) -> bool:
     return dtype.type in _COMPLEXES
 
 
+def is_double(dtype: DType) -> bool:
+    """Whether `dtype` is float64 or complex128."""
+    return dtype.type in _DOUBLES
+
+
 def arithmetic_type(*dtypes: DType) -> DType:
     """float32 or float64, for data and weights of these dtypes. Integers count as this type."""
-    if all(map(is_integer, dtypes)) or any(dtype.type in _DOUBLES for dtype in dtypes):
+    if all(map(is_integer, dtypes)) or any(map(is_double, dtypes)):
         return FLOAT64
     return FLOAT32
 
@@ -47,7 +52,7 @@ def result_type(dtype: DType, arithmetic: DType, complex_result: bool = False) -
     if is_integer(dtype):
         dtype = arithmetic
     if complex_result:
-        return np.dtype(np.complex128 if dtype.type in _DOUBLES else np.complex64)
+        return np.dtype(np.complex128 if is_double(dtype) else np.complex64)
     return dtype
 
 

@@ -7,7 +7,7 @@ from ._arguments import as_choice, cached, check_shape, show
 from ._complex import ComplexPasses
 from ._cpu import remember
 from ._devices import DASK, HOST, Device
-from ._dtypes import DType, is_complex, is_float, result_type
+from ._dtypes import DType, is_complex, is_double, is_float, result_type
 from ._layout import is_channels_last
 from ._operands import as_float
 from ._plans import ADD, STORE, Epilogue, Plan
@@ -103,7 +103,7 @@ def backward_input(
 
 def weight_gradient_types(gy: Array, x: Array, dtype: DType | None) -> tuple[DType, ...]:
     """The dtypes to plan a weight gradient with. `dtype` can widen the arithmetic, never narrow."""
-    if dtype is None or dtype.char not in "dD":
+    if dtype is None or not is_double(dtype):
         return gy.dtype, x.dtype
     return gy.dtype, x.dtype, dtype
 

@@ -110,9 +110,9 @@ def _as_images(x: Any) -> Array:
 
 def _words(array: Array) -> list[Array]:
     """Views that together cover the array, with items that the kernels can copy."""
-    if array.dtype.kind == "c":
+    if issubclass(array.dtype.type, np.complexfloating):
         return _words(array.real) + _words(array.imag)
-    if array.dtype.kind != "f" or is_float(array.dtype):
+    if array.dtype.kind not in "fc" or is_float(array.dtype):
         return [array]
     words = array[..., None].view(f"u{min(array.dtype.alignment, 8)}")
     return list(np.moveaxis(words, -1, 0))

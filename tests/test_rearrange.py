@@ -46,6 +46,14 @@ def test_dtypes_that_only_the_host_has(dtype):
     assert_array_equal(y, by_slices(x, 2, "dcr"))
 
 
+@pytest.mark.parametrize("name", ["complex32", "float8_e5m2"])
+def test_numbers_that_other_packages_define(name):
+    if not hasattr(ml_dtypes, name):
+        pytest.skip(f"ml_dtypes {ml_dtypes.__version__} has no {name}")
+    x = np.arange(48, dtype=np.float32).reshape(1, 2, 4, 6).astype(getattr(ml_dtypes, name))
+    assert co.space2depth(x, 2).tobytes() == by_slices(x, 2, "dcr").tobytes()
+
+
 @any_device
 def test_bits_are_kept():
     x = np.array([0x7F800001, 0xFFC12345, 0x80000000, 1], np.uint32).reshape(1, 1, 2, 2)
