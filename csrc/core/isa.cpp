@@ -6,10 +6,8 @@
 namespace convops {
 namespace {
 
-Isa& selected_isa() {
-  static Isa isa = available_isas().back();
-  return isa;
-}
+// Set when the library loads. A static in a function has a lock, which a fork could inherit.
+Isa selected_isa = available_isas().back();
 
 }  // namespace
 
@@ -23,6 +21,7 @@ std::vector<Isa> available_isas() {
 #if defined(CONVOPS_ONLY_ISA)
   isas = {Isa::CONVOPS_ONLY_ISA};  // a build for tests, perhaps emulated
 #elif defined(__x86_64__)
+  __builtin_cpu_init();  // since this may run before the compiler's own constructor
   // These also ask whether the system saves the wide registers. Every CPU with AVX2 has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
   isas.push_back(Isa::avx2);
@@ -36,13 +35,13 @@ std::vector<Isa> available_isas() {
   return isas;
 }
 
-Isa active_isa() { return selected_isa(); }
+Isa active_isa() { return selected_isa; }
 
 void select_isa(std::string_view name) {
   std::string choices;
   for (const Isa isa : available_isas()) {
     if (name == isa_name(isa)) {
-      selected_isa() = isa;
+      selected_isa = isa;
       return;
     }
     choices += std::string(choices.empty() ? "" : ", ") + isa_name(isa);
