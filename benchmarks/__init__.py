@@ -15,7 +15,7 @@ SUITES = {
     "float64": ("layer_suites:float64", "3x3 and depthwise layers in float64", False),
     "float16": ("layer_suites:float16", "3x3 and depthwise layers in float16", False),
     "calls": ("signals:calls", "the cost of one very small call", True),
-    "long_filters": ("signals:long_filters", "long filters, beside SciPy's overlap-add", True),
+    "long_filters": ("signals:long_filters", "long filters, beside SciPy and on stars", True),
     "groups": ("scaling:groups", "a depthwise deconv beside the dense one", True),
     "growth": ("scaling:growth", "layers of ten times the size", False),
     "neighbour": ("scaling:neighbour", "layers beside PyTorch, with a busy process running", False),

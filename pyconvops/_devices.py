@@ -129,7 +129,7 @@ def cuda_device(index: int) -> Device:
     if not has_cuda():
         raise RuntimeError(
             "CuPy arrays need pyconvops's CUDA kernels, and this installation has none. Put nvcc "
-            "on PATH and build it again, from a checkout: "
+            "12 or later on PATH and build it again, from a checkout: "
             "PYCONVOPS_CUDA=1 pip install --force-reinstall --no-deps ."
         )
     device: Device = importlib.import_module("._cuda_device", __package__).get_device(index)
