@@ -3,7 +3,7 @@
 from . import _location
 
 if not _location.is_built():
-    __path__ = [_location.installed_copy()]
+    __path__[:] = [_location.installed_copy()]
 
 from . import _runtime
 from ._conv import conv, conv_backward, conv_backward_input, conv_backward_weight, conv_output_shape

@@ -149,6 +149,16 @@ def test_a_long_mean_of_a_constant_stays_within_the_bound(channels, taps):
             assert_allclose(call(x, mean, gy), mean.sum(dtype=float), 5e-5, err_msg=label)
 
 
+@pytest.mark.parametrize("shape", [(1, 768), (1, 1024), (1, 4096), (15, 136), (1, 45, 45)])
+@pytest.mark.parametrize("tail", [5.9e-8, 1.12e-4])
+def test_a_faint_tail_after_an_impulse_is_not_rounded_away(shape, tail):
+    layer = conv((1, *shape[:-1], shape[-1] + 1), (1, *shape))
+    x, w, _, gy = (np.ones(each, np.float32) for each in layer.shapes())
+    w.flat[1:] = tail
+    for label, _, call in (case for case in each_algorithm(layer, (x, w, gy)) if case[1] == 0):
+        assert_allclose(call(), w.sum(dtype=float), 5e-5, err_msg=label)
+
+
 @each_dtype
 @pytest.mark.parametrize("frequency", [0, 0.7, np.pi])
 def test_a_loud_tone_under_its_matched_filter_leaves_a_quiet_stretch_alone(frequency, dtype):

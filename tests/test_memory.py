@@ -109,6 +109,30 @@ def test_long_filters_stay_within_the_bound_on_uneven_data(x_shape, w_shape):
     assert_within_the_bound(("conv", x_shape, w_shape, {}), "float32", False, uneven=True)
 
 
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "options"),
+    [
+        ((1, 4, 625_000), (2, 4, 4096), {"dilation": 32, "padding_mode": "reflect"}),
+        ((1, 2, 833_333), (3, 2, 4096), {"dilation": 16, "padding_mode": "reflect"}),
+        ((1, 1, 2_000_000), (1, 1, 4096), {"dilation": 16, "padding_mode": "circular"}),
+        ((1, 1, 912, 912), (3, 1, 63, 63), {"stride": 4, "dilation": 2}),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_one_thread_has_room_for_an_uneven_input_gradient(x_shape, w_shape, options, dtype):
+    code = f"""
+        co.set_num_threads(1)
+        options = dict({options}, padding="same")
+        gx, w = np.ones({x_shape}, "{dtype}"), np.ones({w_shape}, "{dtype}")
+        gy = np.ones(co.conv_output_shape(gx.shape, w.shape, **options), "{dtype}")
+        gy[:, :, : gy.shape[2] // 3], gy.flat[::50_001] = 1e-6, 1e12
+        start = bytes_of("VmRSS")
+        co.conv_backward_input(gy, w, gx.shape, out=gx, **options)
+        print(bytes_of("VmHWM") - start - 8 * w.nbytes)
+    """
+    assert int(run_code(code, MEASURING)) <= 16 * MB
+
+
 def test_sixteen_bit_data_is_not_widened_as_a_whole():
     assert_within_the_bound(LARGE["3x3"], "float16", False)
 

@@ -61,6 +61,7 @@ struct Layer {
   Activation activation;
   bool accumulate = false;
   PreparedWeights* prepared = nullptr;
+  Index staged_bytes = 0;  // that the layers of which this is a part hold while it runs
 
   bool transposed() const { return pass == Pass::backward_input; }
   int inner() const { return rank - 1; }

@@ -25,7 +25,8 @@ class Stage {
                dense_strides(size, layer.rank, layer.target.interleaved ? channels_ : 1),
                layer.target.interleaved} {}
 
-  void clear() const { std::fill_n(room_.data(), count_ * item_size(tensor.dtype), 0); }
+  Index bytes() const { return count_ * item_size(tensor.dtype); }
+  void clear() const { std::fill_n(room_.data(), bytes(), 0); }
 
  private:
   const Index channels_, count_;
@@ -65,7 +66,7 @@ Layer slice_target(Layer layer, const Box& box) {
 // Padding that touches a range joins it if it is this thin, which saves a layer of its own.
 Index thin_padding(Index count) { return count / 4; }
 
-// Calls `fill(box, sums)` for boxes of the target that fit a stage, with their thin padding, and
+// Calls `fill(box, stage)` for boxes of the target that fit a stage, with their thin padding, and
 // writes each out.
 template <class Fill>
 void through_stages(const Layer& layer, const Fill& fill) {
@@ -95,7 +96,7 @@ void through_stages(const Layer& layer, const Fill& fill) {
     }
     const Stage stage(layer, box.size);
     stage.clear();
-    fill(box, stage.tensor);
+    fill(box, stage);
     write_out(slice_target(layer, box), stage.tensor);
   });
 }
@@ -155,37 +156,75 @@ std::vector<Range> ranges_that_copy(const Axis& axis, PaddingMode mode, Range ra
   return ranges;
 }
 
-// Adds the sums of the box `from`, of the padded target, to those of the box `to`.
-template <class T>
-void fold(const Layer& layer, const Box& from, const Tensor& part, const Box& to,
-          const Tensor& total) {
-  constexpr Index kOutside = -1;
-  std::vector<Index> places(1, 0), along;
-  for (int a = 0; a < layer.rank; ++a) {
-    const Axis& axis = layer.axes[a];
-    along.resize(from.size[a]);
-    for (Index i = 0; i < from.size[a]; ++i) {
-      const Index copied = padded_source(from.begin[a] + i, axis.target, layer.padding_mode,
-                                         axis.before, axis.after) -
-                           to.begin[a];
-      along[i] = copied >= 0 && copied < to.size[a] ? copied * total.strides[a] : kOutside;
+// Successive positions of a padded axis that copy evenly spaced ones. Each is counted from the
+// start of its own box.
+struct Copies {
+  Range padded;
+  Index first_copied, step;
+};
+
+// Those of the box `from`, of the padded target, that copy a position of the box `to`.
+std::vector<Copies> find_copies(const Layer& layer, int a, const Box& from, const Box& to) {
+  const Axis& axis = layer.axes[a];
+  std::vector<Copies> found;
+  for (Index i = 0; i < from.size[a]; ++i) {
+    const Index copied =
+        padded_source(from.begin[a] + i, axis.target, layer.padding_mode, axis.before, axis.after) -
+        to.begin[a];
+    if (copied < 0 || copied >= to.size[a]) continue;
+    if (!found.empty() && found.back().padded.end() == i) {
+      Copies& last = found.back();
+      if (last.padded.count == 1) last.step = copied - last.first_copied;
+      if (copied == last.first_copied + last.padded.count * last.step) {
+        ++last.padded.count;
+        continue;
+      }
     }
-    add_axis(places, from.size[a], [&](Index place, Index i) {
-      return place == kOutside || along[i] == kOutside ? kOutside : place + along[i];
+    found.push_back({{i, 1}, copied, 0});
+  }
+  return found;
+}
+
+// Adds the sums of a box of the padded target to those of the positions that it copies.
+template <class T>
+class Fold {
+ public:
+  Fold(const Layer& layer, const Box& from, const Tensor& part, const Box& to, const Tensor& total)
+      : layer_(layer), part_(part), total_(total), pixels_(volume(from.size, layer.rank)) {
+    for (int a = 0; a < layer.rank; ++a) copies_[a] = find_copies(layer, a, from, to);
+  }
+
+  void run() const {
+    const Index channels = layer_.groups * layer_.target_channels;
+    const Index block = part_.interleaved ? 64 : 1;
+    parallel_for(ceil_div(channels, block), 2.0 * channels * pixels_, [&](Index task) {
+      const auto [first, count] = Range::part(task, block, channels);
+      add(0, static_cast<const T*>(part_.at(first * part_.channel_stride)),
+          static_cast<T*>(total_.at(first * total_.channel_stride)), count);
     });
   }
-  const Index channels = layer.groups * layer.target_channels, block = part.interleaved ? 64 : 1;
-  const Index pixel_pitch = part.strides[layer.inner()];
-  parallel_for(ceil_div(channels, block), 2.0 * channels * count_of(places), [&](Index task) {
-    const auto [first, count] = Range::part(task, block, channels);
-    const T* source = static_cast<const T*>(part.at(first * part.channel_stride));
-    T* target = static_cast<T*>(total.at(first * total.channel_stride));
-    for (const Index place : places) {
-      for (Index c = 0; place != kOutside && c < count; ++c) target[place + c] += source[c];
-      source += pixel_pitch;
+
+ private:
+  // Along the axes from `a` on, for so many adjacent channels.
+  void add(int a, const T* source, T* target, Index channels) const {
+    for (const auto [padded, first_copied, step] : copies_[a]) {
+      for (Index i = 0; i < padded.count; ++i) {
+        const T* from = source + (padded.begin + i) * part_.strides[a];
+        T* to = target + (first_copied + i * step) * total_.strides[a];
+        if (a < layer_.inner()) {
+          add(a + 1, from, to, channels);
+        } else {
+          for (Index c = 0; c < channels; ++c) to[c] += from[c];
+        }
+      }
     }
-  });
-}
+  }
+
+  const Layer& layer_;
+  const Tensor &part_, &total_;
+  const Index pixels_;
+  std::vector<Copies> copies_[kMaxAxes];
+};
 
 }  // namespace
 
@@ -193,8 +232,9 @@ void run_in_parts(const Layer& layer, Index most_taps) {
   if (layer.pass == Pass::backward_weight)
     return for_each_filter_slice(layer, most_taps, run_layer);
   if (layer.taps() > most_taps) {
-    return through_stages(layer, [&](const Box& box, const Tensor& sums) {
-      Layer part = slice_target(layer, box).sums_into(sums);
+    return through_stages(layer, [&](const Box& box, const Stage& total) {
+      Layer part = slice_target(layer, box).sums_into(total.tensor);
+      part.staged_bytes += total.bytes();
       part.accumulate = true;
       for_each_filter_slice(part, most_taps, run_layer);
     });
@@ -221,7 +261,7 @@ void run_in_parts(const Layer& layer, Index most_taps) {
 }
 
 void run_folded(const Layer& layer) {
-  through_stages(layer, [&](const Box& box, const Tensor& sums) {
+  through_stages(layer, [&](const Box& box, const Stage& total) {
     std::vector<Range> ranges[kMaxAxes];
     Point counts = {};
     for (int a = 0; a < layer.rank; ++a) {
@@ -239,9 +279,11 @@ void run_folded(const Layer& layer) {
       part.target.strides = {};  // so that slicing beyond the target forms no pointer there
       part = slice_target(part, padded).sums_into(stage.tensor);
       part.padding_mode = PaddingMode::zeros;
+      part.staged_bytes += total.bytes() + stage.bytes();
       run_layer(part);
-      with_arithmetic(layer.arithmetic,
-                      [&]<class T>(T) { fold<T>(layer, padded, stage.tensor, box, sums); });
+      with_arithmetic(layer.arithmetic, [&]<class T>(T) {
+        Fold<T>(layer, padded, stage.tensor, box, total.tensor).run();
+      });
     });
   });
 }

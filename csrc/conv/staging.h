@@ -8,8 +8,9 @@ namespace convops::cpu {
 // Tables of taps and tiles of phases must stay small, and so must the rounding error of one sum.
 constexpr Index kMostTaps = 4096, kMostPhases = 256;
 
-// In float32, a longer chain of equal terms can break the bound on a plain filter's local error.
-constexpr Index kLongestPlainSum = 2048;
+// In float32 each addition can lose 2^-24 of the sum, and after one large term all of them can.
+// Some 840 such losses would break the bound on a plain filter's local error.
+constexpr Index kLongestPlainSum = 768;
 
 // Runs a layer with more taps or phases, a part at a time.
 void run_in_parts(const Layer& layer, Index most_taps);

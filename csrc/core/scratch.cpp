@@ -76,10 +76,11 @@ thread_local Shelf shelf;
 
 ScratchBlock allocate_block(std::size_t bytes) {
   if (bytes > PTRDIFF_MAX / 2) throw std::bad_alloc();
-  // Huge pages spare the TLB when a large panel is streamed.
+  // Huge pages spare the TLB when a large panel is streamed. The tail stays in small ones, since a
+  // huge page would hold up to 2 MiB that nobody asked for.
   const bool huge = kKeepBlocks && bytes >= kHugePage;
   const std::size_t alignment = huge ? kHugePage : kCacheLine;
-  if (kKeepBlocks) bytes = (bytes + alignment - 1) / alignment * alignment;
+  if (kKeepBlocks) bytes = (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
   void* data = nullptr;
   if (posix_memalign(&data, alignment, bytes) != 0) throw std::bad_alloc();
 #if defined(MADV_HUGEPAGE)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 #include <vector>
 
 #include "conv/tiles/grid.h"
@@ -26,6 +27,8 @@ class Marks {
   explicit Marks(Index positions)
       : words_(round_up(positions / kMarksPerWord, kCacheLine / sizeof(MarkWord))),
         room_(3 * words_ + 1) {}
+
+  static Index bytes_for(Index positions) { return 3 * positions / CHAR_BIT; }
 
   MarkWord* data() { return &room_[words_]; }
   const MarkWord* data() const { return &room_[words_]; }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "conv/fft/marks.h"
 #include "conv/fft/transform.h"
 #include "conv/tiles/sweep.h"
 #include "conv/weights/sums.h"
@@ -70,15 +71,24 @@ class Planner {
     }
   }
 
+  // In bytes, for one thread that takes one target channel at a time and meets an uneven box.
+  double least_memory(Index points, double spectrum_bytes) const {
+    const double sources = layer_.source_channels, filters = sources * phases_;
+    // An uneven box keeps its window and its sums beside their spectra.
+    const double tiles = filters + 2 * (sources + phases_), twiddles = 1;
+    const double marks = (2 * phases_ + 3) * Marks::bytes_for(2 * points);
+    return (tiles + twiddles) * spectrum_bytes + marks + layer_.staged_bytes;
+  }
+
   void consider(Index points, Index boxes) {
     const double bytes = 2.0 * item_ * points + 128;  // of a spectrum
     const double sources = layer_.source_channels, filters = sources * phases_;
-    // An uneven box keeps its window and its sums beside their spectra.
-    constexpr double kTwiddlesAndMarks = 2;
-    if ((filters + 2 * (sources + phases_) + kTwiddlesAndMarks) * bytes > kMemoryLimit) return;
+    const double spare = kMemoryLimit - least_memory(points, bytes);
+    if (spare < 0) return;
 
     const Index all_targets = layer_.target_channels;
-    const Index held = how_many_fit(kFilterBudget, filters * bytes, layer_.groups * all_targets);
+    const double budget = std::min(kFilterBudget, filters * bytes + spare);
+    const Index held = how_many_fit(budget, filters * bytes, layer_.groups * all_targets);
     plan_.boxes = boxes;
     plan_.groups = greater(1, held / all_targets);
     plan_.targets = even_part(all_targets, held);

@@ -55,8 +55,7 @@ void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk, Lookahead* ah
   }
   set_budgets();
   read(box);
-  bool even = false;
-  while (magnitude_.peak > 0 && !even && remove_stars()) even = is_even(box);
+  const bool even = remove_stars_until_even(box);
   add_stars();
   if (magnitude_.peak > 0) {
     for (Index p = 0; p < phases_; ++p) round_.footprint.mark_outputs(box, p, open_[p]);
@@ -100,6 +99,15 @@ bool UnevenBoxes<T>::is_even(const Box& box) const {
   return round_.footprint.is_covered(box, [&](Index pixel) {
     return has_witness(window(0) + pixel, sources_, pitch_, least_witness_);
   });
+}
+
+// Returns whether one transform of what is left would do.
+template <class T>
+bool UnevenBoxes<T>::remove_stars_until_even(const Box& box) {
+  while (magnitude_.peak > 0 && remove_stars()) {
+    if (is_even(box)) return true;
+  }
+  return false;
 }
 
 // Removes all the witnesses, or none if they are too many.
@@ -171,7 +179,8 @@ template <class T>
 void UnevenBoxes<T>::drop_unread_values() {
   values_.clear();
   for (Index p = 0; p < phases_; ++p) {
-    Marks& read = witnessed_[p] = open_[p];
+    Marks& read = witnessed_[p];  // which is free until the next level
+    read = open_[p];
     round_.footprint.to_windows(p, read, spare_);
     values_.include(read);
   }

@@ -43,6 +43,7 @@ class UnevenBoxes {
   void read(const Box& box);
   void measure();
   bool is_even(const Box& box) const;
+  bool remove_stars_until_even(const Box& box);
   bool remove_stars();
   void add_stars();
   void settle_by_levels();
