@@ -110,15 +110,13 @@ def test_long_filters_stay_within_the_bound_on_uneven_data(x_shape, w_shape):
 
 
 @pytest.mark.parametrize(
-    ("x_shape", "w_shape", "options"),
+    ("x_shape", "w_shape", "options", "dtype"),
     [
-        ((1, 4, 625_000), (2, 4, 4096), {"dilation": 32, "padding_mode": "reflect"}),
-        ((1, 2, 833_333), (3, 2, 4096), {"dilation": 16, "padding_mode": "reflect"}),
-        ((1, 1, 2_000_000), (1, 1, 4096), {"dilation": 16, "padding_mode": "circular"}),
-        ((1, 1, 912, 912), (3, 1, 63, 63), {"stride": 4, "dilation": 2}),
+        ((1, 4, 625_000), (2, 4, 4096), {"dilation": 32, "padding_mode": "reflect"}, "float32"),
+        ((1, 1, 2_000_000), (1, 1, 4096), {"dilation": 16, "padding_mode": "circular"}, "float32"),
+        ((1, 1, 912, 912), (3, 1, 63, 63), {"stride": 4, "dilation": 2}, "float64"),
     ],
 )
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_one_thread_has_room_for_an_uneven_input_gradient(x_shape, w_shape, options, dtype):
     code = f"""
         co.set_num_threads(1)

@@ -18,6 +18,9 @@ void gemm_pixels(const Layer& layer, double cycles);
 void dot_products(const Layer& layer, double cycles);
 void dot_products_gradient(const Layer& layer, double cycles);
 
+// The same along long rows of taps, for the forward pass of a plain filter.
+void dot_windows(const Layer& layer, double cycles);
+
 // For groups of very few channels, and for depthwise layers. These serve all three passes.
 void stencil_pixels(const Layer& layer, double cycles);
 void stencil_channels(const Layer& layer, double cycles);

@@ -182,6 +182,27 @@ double dot_products_estimate(const Work& w) {
          w.source_tiles(kPlanes) * std::ceil(w.targets / 80) + w.target_tiles(kPlanes) + kLayer;
 }
 
+// Two of the widest vectors, so that the ragged end of a row adds at most half to its steps.
+constexpr Index kShortestRowOfTaps = 32;
+
+double dot_windows_estimate(const Work& w) {
+  const Layer& layer = w.layer;
+  const Axis& row = layer.axes[layer.inner()];
+  const bool has_long_rows =
+      row.taps >= kShortestRowOfTaps && row.dilation == 1 && row.stride <= row.taps;
+  const bool groups_share_lines =
+      layer.groups > 1 && (layer.source.interleaved || layer.target.interleaved);
+  if (layer.pass != Pass::forward || !layer.is_plain_filter() || layer.log_quantize ||
+      !has_long_rows || groups_share_lines) {
+    return kNever;
+  }
+  const double depth = w.sources * w.taps / row.taps * w.vectors(row.taps);
+  const double outputs = w.steps * w.targets;
+  return w.groups *
+             (w.inner(w.targets, w.steps, depth, depth, kUnalignedLoad) + kReduce * outputs) +
+         w.source_tiles(kPlanes, true) + w.target_tiles(kPlanes) + kElement * w.weights + kLayer;
+}
+
 double stencil_pixels_estimate(const Work& w) {
   const Layer& layer = w.layer;
   if (layer.rank < 2 || layer.axes[layer.inner() - 1].taps == 1 || layer.log_quantize ||
@@ -290,6 +311,12 @@ Index most_taps_in_a_sum(const Layer& layer) {
   return lesser(kMostTaps, kLongestPlainSum * phases / layer.source_channels);
 }
 
+// Each lane has a chain of its own, which the ragged ends of the rows make up to half as long
+// again.
+Index most_taps_in_lanes(const Layer& layer) {
+  return lesser(kMostTaps, most_taps_in_a_sum(layer) * Registers(layer.arithmetic).lanes * 2 / 3);
+}
+
 Index most_taps_in_a_tile(const Layer& /*layer*/) { return kMostFftTaps; }
 
 struct Algorithm {
@@ -307,6 +334,7 @@ constexpr Algorithm kAlgorithms[] = {
     {"gemm_channels", gemm_channels_estimate, run_pass<gemm_channels, gemm_channels_gradient>},
     {"gemm_pixels", gemm_pixels_estimate, gemm_pixels},
     {"dot_products", dot_products_estimate, run_pass<dot_products, dot_products_gradient>, 0, true},
+    {"dot_windows", dot_windows_estimate, dot_windows, 0, false, most_taps_in_lanes},
     {"stencil_pixels", stencil_pixels_estimate, stencil_pixels},
     {"stencil_channels", stencil_channels_estimate, stencil_channels},
     {"winograd_4", winograd_estimate<4>, run_winograd<4>, kWinogradFloor},

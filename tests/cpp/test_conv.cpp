@@ -187,6 +187,7 @@ TEST(each_kind_of_algorithm_applies) {
   for (const auto& [kind, geometry] : {std::pair{"gemm", dense},
                                        {"winograd", dense},
                                        {"stencil", {1, 1, 1, 16, dense.axes}},
+                                       {"dot_windows", {1, 1, 1, 1, {same(500, 99, 7)}}},
                                        {"fft", {1, 1, 1, 1, {same(500, 99)}}}}) {
     ConvCase c = plain_case(geometry, DType::f32, Layout::channels_last);
     c.only_algorithm = kind;
@@ -297,6 +298,24 @@ TEST(epilogues) {
     ConvCase c = in_either_order(random, any_geometry(random));
     if (random.one_in(4)) c.x = c.y = any_storage(random, c.arithmetic);
     draw_epilogue(random, c);
+    check_conv(c);
+  }
+}
+
+TEST(long_rows_of_taps) {
+  Random random("rows of taps");
+  for (int i = 0; i < repeats(60); ++i) {
+    const Index taps = random.between(32, 70), stride = random.between(1, taps + 1);
+    const Axis row{random.between(taps, 900), taps, random.between(0, 9), 3, stride};
+    const Axis column{9, random.between(1, 3), 1, 2, random.between(1, 4), random.between(1, 2)};
+    Geometry geometry{2, random.between(1, 3), random.between(1, 5), random.between(1, 2), {row}};
+    if (random.one_in(2)) geometry.axes = {column, row};
+    geometry.mode = static_cast<PaddingMode>(random.between(0, 4));
+    ConvCase c = in_either_order(random, geometry);
+    if (random.one_in(2)) c.w = any_storage(random, c.arithmetic);
+    c.data = random.pick({Data::whole, Data::normal, Data::non_finite});
+    c.threads = {1, 3};
+    if (c.data == Data::whole) draw_epilogue(random, c);
     check_conv(c);
   }
 }

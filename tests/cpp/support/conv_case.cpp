@@ -93,7 +93,8 @@ class PassCheck {
       if (!hopeless && algorithm.starts_with(case_.only_algorithm)) names.push_back(algorithm);
     }
     if (!case_.only_algorithm.empty()) {
-      CHECK(!names.empty());
+      const bool serves_pass = pass_ == Pass::forward || case_.only_algorithm != "dot_windows";
+      CHECK_EQ(!names.empty(), serves_pass);
       return names;
     }
     if (names.empty() || case_.data != Data::whole) names.emplace_back();
