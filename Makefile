@@ -7,9 +7,12 @@ CMAKE_ARGS ?=
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
 QUICK ?=
+ONLY ?=
 PACKAGE_ARGS ?=
 CUDA_BUILD ?= build/cuda
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# Each pytest process starts a thread on every core, so more of them get in each other's way.
+TEST_JOBS ?= 2
 
 # $(call needs,GROUPS) is the prerequisites that install these dependency groups of pyproject.toml.
 ifeq ($(VENV),)
@@ -45,7 +48,7 @@ demo: $(call needs,demo) build  ## Train a small network on handwritten digits
 test: $(call needs,test) configure  ## Run the C++ tests, then the Python tests
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
-	$(PY) -m pytest $(PYTEST_ARGS)
+	$(PY) -m pytest -n $(TEST_JOBS) $(PYTEST_ARGS)
 
 bench: $(call needs,bench) build  ## Time us beside PyTorch; narrow it with FAMILY=3x3, or see BENCH_ARGS=-h
 	$(PY) -m benchmarks $(if $(FAMILY),--family $(FAMILY)) $(BENCH_ARGS)
@@ -56,8 +59,8 @@ test-paths: $(call needs,build)  ## Run the C++ tests on emulated AVX2, AVX-512 
 test-clang: $(call needs,build)  ## Build with clang 16 and libc++, and run the C++ tests; QUICK=1 for less
 	$(PY) tools/run_cpp_tests.py clang --jobs $(JOBS) $(if $(QUICK),--quick)
 
-sanitize: $(call needs,build)  ## Run the C++ tests under ASan, UBSan and TSan; QUICK=1 for less
-	$(PY) tools/run_cpp_tests.py sanitizers --jobs $(JOBS) $(if $(QUICK),--quick)
+sanitize: $(call needs,build)  ## Run the C++ tests under ASan, UBSan and TSan; QUICK=1 or ONLY=address for less
+	$(PY) tools/run_cpp_tests.py sanitizers $(ONLY) --jobs $(JOBS) $(if $(QUICK),--quick)
 
 test-cuda:  ## Test the CUDA kernels: on an emulator, then as far as nvcc and a GPU allow
 	@echo "Emulator: yes. Compiled by nvcc: $(if $(NVCC),yes,no). On a GPU: $(if $(and $(NVCC),$(GPU)),yes,no)."
@@ -67,7 +70,7 @@ test-emulator: $(call needs,test) configure-cuda
 	cmake --build $(CUDA_BUILD) -j $(JOBS) --target _cpu cuda_tests
 	ctest --test-dir $(CUDA_BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R '^cuda\.'
 	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) tests/test_cupy*.py $(PYTEST_ARGS)
-	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) --cupy $(PYTEST_ARGS)
+	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) --cupy -n $(TEST_JOBS) $(PYTEST_ARGS)
 
 test-gpu: $(call needs,test) build-cuda
 	$(if $(VENV),$(MAKE) $(call needs,cuda$(NVCC)))
