@@ -28,15 +28,20 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 add_library(convops_options INTERFACE)
 target_include_directories(convops_options INTERFACE csrc)
 target_compile_options(convops_options INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror=switch;-Wno-psabi;-ffp-contract=off>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CONVOPS_WERROR}>>:-Werror>")
 
-file(GLOB_RECURSE driver_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/conv/*.cpp csrc/ops/*.cpp)
+# The drivers and kernels assert their contracts in every build that has the tests.
+add_library(convops_asserts INTERFACE)
+target_compile_options(convops_asserts INTERFACE $<$<BOOL:${CONVOPS_TESTS}>:-UNDEBUG>)
+
+file(GLOB_RECURSE driver_sources CONFIGURE_DEPENDS
+  csrc/core/*.cpp csrc/elementwise/*.cpp csrc/conv/*.cpp csrc/ops/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 
 find_package(Threads REQUIRED)
 add_library(convops STATIC ${driver_sources})
-target_link_libraries(convops PUBLIC convops_options Threads::Threads)
+target_link_libraries(convops PUBLIC convops_options Threads::Threads PRIVATE convops_asserts)
 target_compile_options(convops PRIVATE $<$<CONFIG:Release>:-O2>)
 
 # Compiles every kernel once more, in the namespace `isa`, with the remaining arguments as flags.
@@ -47,7 +52,7 @@ function(add_vector_path isa)
     return()
   endif()
   add_library(kernels_${isa} OBJECT ${kernel_sources})
-  target_link_libraries(kernels_${isa} PRIVATE convops_options)
+  target_link_libraries(kernels_${isa} PRIVATE convops_options convops_asserts)
   target_compile_definitions(kernels_${isa} PRIVATE
     CONVOPS_ISA=${isa} CONVOPS_ISA_HEADER="simd/${isa}.h")
   target_compile_options(kernels_${isa} PRIVATE $<$<CONFIG:Release>:-O2> ${ARGN}
@@ -85,6 +90,6 @@ if(CONVOPS_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
   if(CONVOPS_CUDA_EMULATOR)
-    add_subdirectory(tests/cuda_emulator)
+    add_subdirectory(tests/cuda/emulator)
   endif()
 endif()

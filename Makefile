@@ -69,14 +69,14 @@ test-cuda:  ## Test the CUDA kernels: on an emulator, then as far as nvcc and a 
 test-emulator: $(call needs,test) configure-cuda
 	cmake --build $(CUDA_BUILD) -j $(JOBS) --target _cpu cuda_tests
 	ctest --test-dir $(CUDA_BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R '^cuda\.'
-	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) tests/test_cupy*.py $(PYTEST_ARGS)
+	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) tests/cuda $(PYTEST_ARGS)
 	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) --cupy -n $(TEST_JOBS) $(PYTEST_ARGS)
 
 test-gpu: $(call needs,test) build-cuda
 	$(if $(VENV),$(MAKE) $(call needs,cuda$(NVCC)))
 	$(PY) -m pytest --cupy $(PYTEST_ARGS)
-	$(PY) -m pytest tests/test_cupy*.py $(PYTEST_ARGS)
-	compute-sanitizer --error-exitcode 1 $(PY) tests/sanitized_run.py
+	$(PY) -m pytest tests/cuda $(PYTEST_ARGS)
+	compute-sanitizer --error-exitcode 1 $(PY) tests/cuda/sanitized_run.py
 
 bench-cuda: $(call needs,torch) build-cuda  ## Time us beside cuDNN; it takes FAMILY and BENCH_ARGS too
 	$(if $(VENV),$(MAKE) $(call needs,cuda$(NVCC)))

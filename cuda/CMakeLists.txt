@@ -1,6 +1,6 @@
 # pyconvops._cuda. The emulator compiles the same `cuda_sources`, with its own twin of nvidia/.
 file(GLOB cuda_sources CONFIGURE_DEPENDS
-  frame/*.cpp frame/*.cu conv/*.cpp conv/*.cu ops/*.cpp ops/*.cu)
+  frame/*.cpp frame/*.cu elementwise/*.cu conv/*.cpp conv/*.cu ops/*.cpp ops/*.cu)
 set(cuda_sources ${cuda_sources} PARENT_SCOPE)
 
 # pip hides what a build prints, so `python -m pyconvops` shows this file.
@@ -53,7 +53,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 
 pybind11_add_module(_cuda bindings/cuda_module.cpp nvidia/runtime.cu ${cuda_sources})
-target_include_directories(_cuda PRIVATE . nvidia)
+target_include_directories(_cuda PRIVATE "${PROJECT_SOURCE_DIR}" nvidia)
 target_link_libraries(_cuda PRIVATE convops_options)
 # With the tests, a kernel that spills registers fails the build. Diagnostic 128 is for loops
 # that some instance of a template never reaches.

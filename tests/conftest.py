@@ -27,7 +27,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if build := config.getoption("--emulate-cuda"):
-        from cuda_emulator import fake_cupy
+        import fake_cupy
 
         fake_cupy.install(build)
 

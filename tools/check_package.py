@@ -22,7 +22,7 @@ WITHOUT_CUDA = {"PYCONVOPS_CUDA": "0"}
 WITH_CLANG = {"CXX": "clang++-16", "CXXFLAGS": "-stdlib=libc++"}
 QUICK_TESTS = ("layers", "operands", "errors", "repeated_calls", "runtime", "cython_api")
 # These need packages that the new environment lacks.
-LEFT_OUT = ("dask", "docs", "examples", "benchmarks")
+LEFT_OUT = ("dask", *(f"project/test_{name}.py" for name in ("docs", "examples", "benchmarks")))
 
 
 def run(*command, cwd, **variables):
@@ -89,8 +89,8 @@ def check_wheel(python, wheel, source, groups, quick):
     run(python, "-VV", cwd=source)
     run(python, "-m", "pyconvops", cwd=source)  # beside the sources, as in a clone
     shutil.rmtree(source / "pyconvops")  # so that the tests can import only the wheel's
-    tests = [f"tests/test_{name}.py" for name in QUICK_TESTS if quick]
-    ignored = [f"--ignore=tests/test_{name}.py" for name in LEFT_OUT]
+    tests = [f"tests/functions/test_{name}.py" for name in QUICK_TESTS if quick]
+    ignored = [f"--ignore=tests/{path}" for path in LEFT_OUT]
     run(python, "-m", "pytest", "-q", *tests, *ignored, cwd=source)
 
 

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <cstdlib>
 #include <string_view>
-#include <utility>
 
 #include "core/integers.h"
 
@@ -38,16 +37,6 @@ Index in_range(Index value, Index least, Index most, Status status, const Name&.
   return value;
 }
 
-// The addresses of the first byte, and of the one after the last.
-std::pair<std::uintptr_t, std::uintptr_t> extent(const Array& array) {
-  const Index item = item_size(array.dtype);
-  std::uintptr_t begin = reinterpret_cast<std::uintptr_t>(array.data), end = begin + item;
-  for (int a = 0; a < array.rank; ++a) {
-    (array.strides[a] < 0 ? begin : end) += (array.shape[a] - 1) * array.strides[a] * item;
-  }
-  return {begin, end};
-}
-
 }  // namespace
 
 Problem checked_problem(const RawProblem* raw) {
@@ -71,8 +60,8 @@ Problem checked_problem(const RawProblem* raw) {
     conv.before[a] = in_range(raw->pad_before[a], 0, kLargest, kBadShape, "pad_before[", a, "]");
     conv.after[a] = in_range(raw->pad_after[a], 0, kLargest, kBadShape, "pad_after[", a, "]");
   }
-  const auto kind =
-      static_cast<Activation::Kind>(in_range(raw->activation, 0, 5, kBadArgument, "activation"));
+  const auto kind = static_cast<Activation::Kind>(
+      in_range(raw->activation, 0, kActivationCount - 1, kBadArgument, "activation"));
   require(kind != Activation::leaky_relu || (raw->slope >= 0 && std::isfinite(raw->slope)),
           kBadArgument, "slope must be finite and at least 0; got ", raw->slope);
   problem.epilogue.activation = {kind, raw->slope};
@@ -157,11 +146,6 @@ void check_conv_shapes(const ConvProblem& problem, Named x, Named w, Named y) {
     expected.shape[a + 2] = (padded - 1 - (taps - 1) * problem.dilation[a]) / problem.stride[a] + 1;
   }
   check_same_shape(y, expected);
-}
-
-bool may_overlap(const Array& a, const Array& b) {
-  if (a.data == nullptr || a.size() == 0 || b.size() == 0) return false;
-  return extent(a).first < extent(b).second && extent(b).first < extent(a).second;
 }
 
 }  // namespace convops::client

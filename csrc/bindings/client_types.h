@@ -51,6 +51,4 @@ void check_rank(Named operand, int least, int most);
 void check_same_shape(Named operand, const Array& expected);
 void check_conv_shapes(const ConvProblem& problem, Named x, Named w, Named y);
 
-bool may_overlap(const Array& a, const Array& b);
-
 }  // namespace convops::client

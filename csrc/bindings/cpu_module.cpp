@@ -13,8 +13,8 @@
 #include "conv/conv.h"
 #include "core/isa.h"
 #include "core/threads.h"
+#include "elementwise/elementwise.h"
 #include "ops/ctc.h"
-#include "ops/elementwise.h"
 #include "ops/packed.h"
 #include "ops/pool.h"
 #include "ops/quantize.h"
@@ -60,7 +60,7 @@ void bind_cost_model(py::module_& m) {
          bool prepared) {
         py::list candidates;
         for (const auto& [algorithm, cycles] :
-             cpu::conv_candidates(problem, static_cast<cpu::Pass>(pass), x, w, y, prepared)) {
+             cpu::conv_candidates(problem, static_cast<Pass>(pass), x, w, y, prepared)) {
           candidates.append(py::make_tuple(algorithm, cycles));
         }
         return candidates;

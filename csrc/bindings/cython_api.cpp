@@ -8,8 +8,8 @@
 #include "conv/conv.h"
 #include "core/float_mode.h"
 #include "core/scratch.h"
+#include "elementwise/elementwise.h"
 #include "kernels/quantize.h"
-#include "ops/elementwise.h"
 #include "ops/quantize.h"
 
 namespace convops::client {

@@ -4,10 +4,10 @@
 #include "bindings/casters.h"
 #include "core/ctc_problem.h"
 #include "core/depth_problem.h"
-#include "core/packed_weights.h"
+#include "core/log_weights.h"
 #include "core/pool_problem.h"
 
-CONVOPS_TUPLE_CASTER(convops::PackedWeights, value.codes, value.columns, value.bits,
+CONVOPS_TUPLE_CASTER(convops::LogWeights, value.codes, value.columns, value.bits,
                      value.top_exponent);
 CONVOPS_TUPLE_CASTER(convops::DepthProblem, value.block, value.channel_major);
 CONVOPS_TUPLE_CASTER(convops::PoolProblem, value.arithmetic, value.count_padding, value.window,

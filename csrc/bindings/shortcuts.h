@@ -106,18 +106,6 @@ class Shortcuts {
     return count >= kOptions;
   }
 
-  static bool may_overlap(const Array& a, const Array& b) {
-    const auto edge = [](const Array& array, bool upper) {
-      Index offset = upper;
-      for (int axis = 0; axis < array.rank; ++axis) {
-        const Index reach = (array.shape[axis] - 1) * array.strides[axis];
-        offset += (reach > 0) == upper ? reach : 0;
-      }
-      return reinterpret_cast<std::uintptr_t>(array.at(offset));
-    };
-    return b.data != nullptr && edge(a, false) < edge(b, true) && edge(b, false) < edge(a, true);
-  }
-
   std::unordered_map<std::string, Shortcut, Hash, std::equal_to<>> known_;
 };
 

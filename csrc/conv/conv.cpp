@@ -9,8 +9,8 @@
 #include "conv/tiles/reader.h"
 #include "core/isa.h"
 #include "core/scratch.h"
+#include "elementwise/elementwise.h"
 #include "kernels/rows.h"
-#include "ops/elementwise.h"
 
 namespace convops::cpu {
 namespace {

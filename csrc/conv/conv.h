@@ -37,8 +37,6 @@ void conv_backward_weight(const ConvProblem& problem, const Array& gy, const Arr
 
 // What follows is for tests and benchmarks.
 
-enum class Pass : int { forward, backward_input, backward_weight };
-
 struct Candidate {
   std::string algorithm;
   double cycles;  // the cost model's estimate, on one core

@@ -7,7 +7,7 @@
 #include "core/padding.h"
 #include "core/scratch.h"
 #include "core/threads.h"
-#include "ops/elementwise.h"
+#include "elementwise/elementwise.h"
 
 namespace convops::cpu {
 namespace {

@@ -57,6 +57,33 @@ struct Array {
   }
 };
 
+// For two arrays of one shape: whether they lie alike in memory.
+static constexpr bool have_same_strides(const Array& a, const Array& b) {
+  for (int axis = 0; axis < a.rank; ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
+// Whether the two ranges of addresses meet. An absent or empty array overlaps nothing.
+static inline bool may_overlap(const Array& a, const Array& b) {
+  struct Bounds {
+    std::uintptr_t begin, end;
+  };
+  const auto bounds_of = [](const Array& array) {
+    const Index item = item_size(array.dtype);
+    const auto first = reinterpret_cast<std::uintptr_t>(array.data);
+    Bounds bounds{first, first + item};
+    for (int axis = 0; axis < array.rank; ++axis) {
+      const Index reach = (array.shape[axis] - 1) * array.strides[axis] * item;
+      (reach < 0 ? bounds.begin : bounds.end) += reach;
+    }
+    return bounds;
+  };
+  if (a.data == nullptr || b.data == nullptr || a.size() == 0 || b.size() == 0) return false;
+  return bounds_of(a).begin < bounds_of(b).end && bounds_of(b).begin < bounds_of(a).end;
+}
+
 // Calls `body` with a value of the C++ type that does the arithmetic.
 template <class Body>
 decltype(auto) with_arithmetic(DType arithmetic, Body&& body) {

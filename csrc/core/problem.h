@@ -1,6 +1,7 @@
 // What Python resolves a call into. Every device reads the same descriptions.
 #pragma once
 
+#include "core/activation.h"
 #include "core/array.h"
 
 namespace convops {
@@ -24,10 +25,12 @@ struct ConvProblem {
   Index after[kMaxSpatial] = {};
 };
 
-struct Activation {
-  enum Kind : int { none, relu, relu6, leaky_relu, sigmoid, tanh };
-  Kind kind = none;
-  double slope = 0;  // of leaky_relu
+// Which of the convolution's arrays is computed: y, the gradient of x, or the gradient of w.
+enum class Pass : int { forward, backward_input, backward_weight };
+
+// For the three passes these are (y, x, w), (gx, gy, w) and (gw, gy, x).
+struct ConvArrays {
+  Array result, first, second;
 };
 
 // out = activation(sum + bias + residual) + (accumulate ? out : 0), rounded once to out's type.

@@ -1,5 +1,5 @@
 // Products with packed weights, which are decoded in registers. The codes are those of
-// core/packed_weights.h, read as exponent fields; the caller scales x to make up for that.
+// core/log_weights.h, read as exponent fields; the caller scales x to make up for that.
 #pragma once
 
 #include "core/array.h"

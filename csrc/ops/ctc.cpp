@@ -5,8 +5,8 @@
 #include <numbers>
 #include <utility>
 
+#include "elementwise/pieces.h"
 #include "kernels/ctc.h"
-#include "ops/pieces.h"
 
 namespace convops::cpu {
 namespace {

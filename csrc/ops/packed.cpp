@@ -6,10 +6,10 @@
 #include <cstring>
 
 #include "conv/conv.h"
+#include "elementwise/elementwise.h"
+#include "elementwise/pieces.h"
 #include "kernels/packed.h"
 #include "kernels/quantize.h"
-#include "ops/elementwise.h"
-#include "ops/pieces.h"
 
 namespace convops::cpu {
 namespace {
@@ -33,7 +33,7 @@ void for_each_row_piece(Index rows, Index columns, const Body& body) {
   });
 }
 
-std::uint8_t* codes_at(const PackedWeights& packed, Index row, Index column) {
+std::uint8_t* codes_at(const LogWeights& packed, Index row, Index column) {
   auto* codes = static_cast<std::uint8_t*>(packed.codes.data);
   return codes + row * packed.codes.shape[1] + column * packed.bits / 8;
 }
@@ -48,7 +48,7 @@ Epilogue for_outputs(Epilogue epilogue, Index first, Index count) {
 }
 
 template <int Bits>
-void multiply_in_registers(const Array& x, const PackedWeights& packed, const Array& y,
+void multiply_in_registers(const Array& x, const LogWeights& packed, const Array& y,
                            const Epilogue& epilogue) {
   const auto& product = kernels<PackedKernels<Bits>>();
   const Index rows = x.shape[0], columns = packed.columns, outputs = y.shape[1];
@@ -79,8 +79,8 @@ void multiply_in_registers(const Array& x, const PackedWeights& packed, const Ar
   });
 }
 
-void multiply_by_blocks(DType arithmetic, const Array& x, const PackedWeights& packed,
-                        const Array& y, const Epilogue& epilogue) {
+void multiply_by_blocks(DType arithmetic, const Array& x, const LogWeights& packed, const Array& y,
+                        const Epilogue& epilogue) {
   const Index columns = packed.columns, outputs = y.shape[1];
   const Index block = even_part(outputs, greater(kMaxFloats / greater(columns, 1), 1));
   const Scratch<float> decoded(greater(block * columns, 1));
@@ -89,7 +89,7 @@ void multiply_by_blocks(DType arithmetic, const Array& x, const PackedWeights& p
   for (Index first = 0; first < outputs; first += block) {
     const Index count = lesser(block, outputs - first);
     const Array w = float_matrix(decoded.data(), count, columns);
-    PackedWeights part = packed;
+    LogWeights part = packed;
     part.codes = packed.codes.slice(0, first, count);
     unpack_weights(part, w);
     conv_forward(problem, x, w, y.slice(1, first, count), for_outputs(epilogue, first, count));
@@ -115,7 +115,7 @@ void largest_magnitude(const Array& w, const Array& largest) {
   *static_cast<double*>(largest.data) = std::bit_cast<double>(overall >> 1);
 }
 
-void pack_weights(const Array& w, const PackedWeights& packed) {
+void pack_weights(const Array& w, const LogWeights& packed) {
   const auto& quantize = kernels<QuantizeKernels<double>>();
   for_each_row_piece(w.shape[0], w.shape[1], [&](Index row, Index first, Index count) {
     alignas(kCacheLine) double powers[kPiece + 1];
@@ -123,7 +123,7 @@ void pack_weights(const Array& w, const PackedWeights& packed) {
         read_row(w, row * w.strides[0] + first * w.strides[1], w.strides[1], count, powers);
     quantize.log_quantize(values, count, powers, packed.min_exponent(), 0);
     powers[count] = 0;
-    const PackedWeights format = packed;  // a copy, which the stores below cannot alias
+    const LogWeights format = packed;  // a copy, which the stores below cannot alias
     const auto code = [&](Index i) {
       return format.encode(std::bit_cast<std::uint64_t>(powers[i]));
     };
@@ -136,7 +136,7 @@ void pack_weights(const Array& w, const PackedWeights& packed) {
   });
 }
 
-void unpack_weights(const PackedWeights& packed, const Array& w) {
+void unpack_weights(const LogWeights& packed, const Array& w) {
   const float scale = std::ldexp(1.0F, packed.field_exponent());
   const auto decode = [&](unsigned code) {
     const float field = std::bit_cast<float>((code & packed.top_level()) << 23);
@@ -159,7 +159,7 @@ void unpack_weights(const PackedWeights& packed, const Array& w) {
   });
 }
 
-void packed_linear(DType arithmetic, const Array& x, const PackedWeights& packed, const Array& y,
+void packed_linear(DType arithmetic, const Array& x, const LogWeights& packed, const Array& y,
                    const Epilogue& epilogue) {
   if (y.size() == 0) return;
   const Index rows = x.shape[0];

@@ -1,7 +1,7 @@
 // Making and using packed weights. `w`, `x` and `y` have any float type and strides.
 #pragma once
 
-#include "core/packed_weights.h"
+#include "core/log_weights.h"
 #include "core/problem.h"
 
 namespace convops::cpu {
@@ -10,13 +10,13 @@ namespace convops::cpu {
 void largest_magnitude(const Array& w, const Array& largest);
 
 // Fills the codes. `top_exponent` is that of the largest quantized weight.
-void pack_weights(const Array& w, const convops::PackedWeights& packed);
+void pack_weights(const Array& w, const convops::LogWeights& packed);
 
 // w is f32, in C order.
-void unpack_weights(const convops::PackedWeights& packed, const Array& w);
+void unpack_weights(const convops::LogWeights& packed, const Array& w);
 
 // y (N, M) = the epilogue of q(x) (N, K) times the weights' transpose. There is no residual.
-void packed_linear(DType arithmetic, const Array& x, const convops::PackedWeights& packed,
+void packed_linear(DType arithmetic, const Array& x, const convops::LogWeights& packed,
                    const Array& y, const Epilogue& epilogue);
 
 }  // namespace convops::cpu

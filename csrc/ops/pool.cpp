@@ -1,6 +1,6 @@
 #include "ops/pool.h"
 
-#include "ops/pieces.h"
+#include "elementwise/pieces.h"
 #include "ops/pool_blocks.h"
 
 namespace convops::cpu {

@@ -1,7 +1,7 @@
 #include "ops/quantize.h"
 
+#include "elementwise/pieces.h"
 #include "kernels/quantize.h"
-#include "ops/pieces.h"
 
 namespace convops::cpu {
 

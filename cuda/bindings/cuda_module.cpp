@@ -1,18 +1,18 @@
 // pyconvops._cuda: the functions of pyconvops._cpu, on CuPy arrays. None waits for the device.
-#include "bindings/cupy.h"
+#include "cuda/bindings/cupy.h"
 
 #include "bindings/casters.h"
 #include "bindings/op_casters.h"
 
 #include <pybind11/stl.h>
 
-#include "conv/primitives.h"
-#include "ops/ctc.h"
-#include "ops/packed.h"
-#include "ops/passes.h"
-#include "ops/pool.h"
-#include "ops/quantize.h"
-#include "ops/rearrange.h"
+#include "cuda/conv/primitives.h"
+#include "cuda/elementwise/elementwise.h"
+#include "cuda/ops/ctc.h"
+#include "cuda/ops/packed.h"
+#include "cuda/ops/pool.h"
+#include "cuda/ops/quantize.h"
+#include "cuda/ops/rearrange.h"
 
 namespace py = pybind11;
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "bindings/gil.h"
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 
 namespace convops::bindings {
 

@@ -1,4 +1,4 @@
-#include "conv/correlation.h"
+#include "cuda/conv/correlation.h"
 
 #include <numeric>
 

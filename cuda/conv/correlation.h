@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "core/problem.h"
-#include "frame/layout.h"
+#include "cuda/frame/layout.h"
 
 namespace convops::cuda {
 

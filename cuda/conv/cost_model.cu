@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "conv/product.h"
+#include "cuda/conv/product.h"
 
 namespace convops::cuda {
 namespace {

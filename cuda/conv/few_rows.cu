@@ -2,10 +2,10 @@
 // once, in wide loads along whichever axis is contiguous.
 #include <algorithm>
 
-#include "conv/kernels.h"
-#include "conv/sink.h"
-#include "frame/divisor.h"
-#include "frame/power_of_two.h"
+#include "cuda/conv/kernels.h"
+#include "cuda/conv/sink.h"
+#include "cuda/frame/divisor.h"
+#include "cuda/frame/power_of_two.h"
 
 namespace convops::cuda {
 namespace {

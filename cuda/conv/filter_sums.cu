@@ -1,8 +1,8 @@
 // The end of a weight gradient whose parts are channels-last. sum_parts would scatter its writes to
 // the C-order result; here they change order in shared memory.
-#include "conv/kernels.h"
-#include "conv/sink.h"
-#include "frame/divisor.h"
+#include "cuda/conv/kernels.h"
+#include "cuda/conv/sink.h"
+#include "cuda/frame/divisor.h"
 
 namespace convops::cuda {
 namespace {

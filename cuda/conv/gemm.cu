@@ -5,9 +5,9 @@
 //   weight gradient   channel, tap     channel            pixel
 #include <cstdlib>
 
-#include "conv/kernels.h"
-#include "conv/product.h"
-#include "conv/repack.h"
+#include "cuda/conv/kernels.h"
+#include "cuda/conv/product.h"
+#include "cuda/conv/repack.h"
 
 namespace convops::cuda {
 namespace {

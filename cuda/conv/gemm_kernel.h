@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "conv/product.h"
+#include "cuda/conv/product.h"
 
 namespace convops::cuda {
 

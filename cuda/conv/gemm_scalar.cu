@@ -1,6 +1,6 @@
 // Implicit GEMM on the ordinary multiply-add units, in true float32 or float64.
-#include "conv/gemm_kernel.h"
-#include "frame/power_of_two.h"
+#include "cuda/conv/gemm_kernel.h"
+#include "cuda/frame/power_of_two.h"
 
 namespace convops::cuda {
 namespace {

@@ -1,5 +1,5 @@
 // Implicit GEMM on the tensor cores, for float16 and bfloat16, with sums in float32.
-#include "conv/gemm_kernel.h"
+#include "cuda/conv/gemm_kernel.h"
 
 namespace convops::cuda {
 namespace {

@@ -1,8 +1,8 @@
 // The families of kernels. Each runs a correlation, or finds its weight gradient.
 #pragma once
 
-#include "conv/correlation.h"
-#include "frame/stream.h"
+#include "cuda/conv/correlation.h"
+#include "cuda/frame/stream.h"
 
 namespace convops::cuda {
 

@@ -9,8 +9,8 @@
 #include <bit>
 #include <stdexcept>
 
-#include "frame/divisor.h"
-#include "frame/launch.h"
+#include "cuda/frame/divisor.h"
+#include "cuda/frame/launch.h"
 
 namespace convops::cuda {
 

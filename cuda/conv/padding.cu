@@ -1,8 +1,8 @@
-#include "conv/padding.h"
+#include "cuda/conv/padding.h"
 
-#include "conv/correlation.h"
 #include "core/padding.h"
-#include "frame/walk.h"
+#include "cuda/conv/correlation.h"
+#include "cuda/frame/walk.h"
 
 namespace convops::cuda {
 namespace {

@@ -1,15 +1,15 @@
 // Brings any convolution down to correlations with zero padding and 32-bit counts, and chooses the
 // family of kernels for each.
-#include "conv/primitives.h"
+#include "cuda/conv/primitives.h"
 
 #include <algorithm>
 #include <optional>
 
-#include "conv/kernels.h"
-#include "conv/padding.h"
-#include "conv/reorder.h"
 #include "core/integers.h"
-#include "ops/passes.h"
+#include "cuda/conv/kernels.h"
+#include "cuda/conv/padding.h"
+#include "cuda/conv/reorder.h"
+#include "cuda/elementwise/elementwise.h"
 
 namespace convops::cuda {
 namespace {

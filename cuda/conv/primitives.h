@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/problem.h"
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 
 namespace convops::cuda {
 

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "conv/matrix.h"
-#include "conv/sink.h"
+#include "cuda/conv/matrix.h"
+#include "cuda/conv/sink.h"
 
 namespace convops::cuda {
 

@@ -1,8 +1,8 @@
-#include "conv/reorder.h"
+#include "cuda/conv/reorder.h"
 
-#include "frame/divisor.h"
-#include "frame/launch.h"
-#include "frame/storage.h"
+#include "cuda/frame/divisor.h"
+#include "cuda/frame/launch.h"
+#include "cuda/frame/storage.h"
 
 namespace convops::cuda {
 namespace {

@@ -1,9 +1,9 @@
-#include "conv/repack.h"
+#include "cuda/conv/repack.h"
 
 #include <utility>
 
-#include "conv/matrix.h"
-#include "frame/storage.h"
+#include "cuda/conv/matrix.h"
+#include "cuda/frame/storage.h"
 
 namespace convops::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "conv/correlation.h"
-#include "frame/stream.h"
+#include "cuda/conv/correlation.h"
+#include "cuda/frame/stream.h"
 
 namespace convops::cuda {
 

@@ -1,11 +1,11 @@
 // Where a kernel's sums go: through the epilogue to the result, or to scratch as parts of a sum.
 #pragma once
 
-#include "conv/correlation.h"
-#include "conv/primitives.h"
-#include "frame/activation.h"
-#include "frame/launch.h"
-#include "ops/passes.h"
+#include "cuda/conv/correlation.h"
+#include "cuda/conv/primitives.h"
+#include "cuda/elementwise/elementwise.h"
+#include "cuda/frame/activation.h"
+#include "cuda/frame/launch.h"
 
 namespace convops::cuda {
 

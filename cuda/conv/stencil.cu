@@ -1,11 +1,11 @@
 // The stencil kernel for a correlation, and how a problem is laid out for both stencil kernels.
-#include "conv/stencil.h"
+#include "cuda/conv/stencil.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "conv/kernels.h"
-#include "conv/repack.h"
+#include "cuda/conv/kernels.h"
+#include "cuda/conv/repack.h"
 
 namespace convops::cuda {
 namespace {

@@ -7,8 +7,8 @@
 // contiguous in memory.
 #pragma once
 
-#include "conv/sink.h"
-#include "frame/divisor.h"
+#include "cuda/conv/sink.h"
+#include "cuda/frame/divisor.h"
 
 namespace convops::cuda {
 

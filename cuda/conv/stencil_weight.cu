@@ -2,8 +2,8 @@
 // channels, and one part of the strips. Its threads' sums are added in a fixed order.
 #include <algorithm>
 
-#include "conv/kernels.h"
-#include "conv/stencil.h"
+#include "cuda/conv/kernels.h"
+#include "cuda/conv/stencil.h"
 
 namespace convops::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/problem.h"
-#include "frame/storage.h"
+#include "cuda/frame/storage.h"
 
 namespace convops::cuda {
 

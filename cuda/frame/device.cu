@@ -1,6 +1,6 @@
 // Asks the CUDA runtime about devices. Nothing here runs before the first kernel, so loading the
 // module does not load the driver.
-#include "frame/device.h"
+#include "cuda/frame/device.h"
 
 #include <map>
 #include <stdexcept>

@@ -1,4 +1,4 @@
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 
 #include <stdexcept>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/array.h"
-#include "frame/device.h"
+#include "cuda/frame/device.h"
 
 namespace convops::cuda {
 

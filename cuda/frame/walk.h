@@ -5,9 +5,9 @@
 #include <array>
 #include <cstdlib>
 
-#include "frame/divisor.h"
-#include "frame/launch.h"
-#include "frame/storage.h"
+#include "cuda/frame/divisor.h"
+#include "cuda/frame/launch.h"
+#include "cuda/frame/storage.h"
 
 namespace convops::cuda {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 
 #define CONVOPS_DEVICE __device__ __forceinline__
 #define CONVOPS_HOST_DEVICE __host__ __device__ __forceinline__

@@ -1,14 +1,14 @@
 // A sequence of L labels has 2L + 1 states: the even ones are blanks. One block runs its recursion
 // forwards while another runs it backwards, which is the same with the frames and labels reversed.
 // Then every frame's gradient is made at once.
-#include "ops/ctc.h"
+#include "cuda/ops/ctc.h"
 
 #include <algorithm>
 #include <new>
 
-#include "frame/launch.h"
-#include "frame/storage.h"
-#include "ops/wide.h"
+#include "cuda/frame/launch.h"
+#include "cuda/frame/storage.h"
+#include "cuda/ops/wide.h"
 
 namespace convops::cuda {
 namespace {

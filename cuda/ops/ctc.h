@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/ctc_problem.h"
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 
 namespace convops::cuda {
 

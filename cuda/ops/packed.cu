@@ -1,9 +1,9 @@
-#include "ops/packed.h"
+#include "cuda/ops/packed.h"
 
-#include "conv/primitives.h"
-#include "frame/activation.h"
-#include "frame/launch.h"
-#include "frame/power_of_two.h"
+#include "cuda/conv/primitives.h"
+#include "cuda/frame/activation.h"
+#include "cuda/frame/launch.h"
+#include "cuda/frame/power_of_two.h"
 
 namespace convops::cuda {
 namespace {
@@ -52,7 +52,7 @@ __global__ void largest_kernel(Matrix w, double* results) {
   if (threadIdx.x % kWarp == 0) results[thread_number() / kWarp] = __longlong_as_double(most);
 }
 
-__global__ void pack_kernel(Matrix w, const __grid_constant__ PackedWeights packed, double least) {
+__global__ void pack_kernel(Matrix w, const __grid_constant__ LogWeights packed, double least) {
   const Index byte = thread_number(), row_bytes = packed.codes.shape[1];
   if (byte >= w.rows * row_bytes) return;
   const int per_byte = 8 / packed.bits;
@@ -72,8 +72,7 @@ CONVOPS_DEVICE float decode_highest(std::uint32_t word, int bits) {
   return __uint_as_float(static_cast<int>(word) >> (9 - bits) & kept);
 }
 
-__global__ void unpack_kernel(const __grid_constant__ PackedWeights packed, double scale,
-                              float* w) {
+__global__ void unpack_kernel(const __grid_constant__ LogWeights packed, double scale, float* w) {
   const Index i = thread_number();
   if (i >= packed.codes.shape[0] * packed.columns) return;
   const Index row = i / packed.columns, bit = i % packed.columns * packed.bits;
@@ -161,8 +160,8 @@ __global__ void multiply_kernel(const __grid_constant__ Product product,
 Grid thread_each(Index count) { return {ceil_div(count, kThreads), kThreads}; }
 
 template <int Bits>
-void multiply_in_registers(Stream& stream, const Array& x, const PackedWeights& packed,
-                           const Array& y, const Epilogue& epilogue) {
+void multiply_in_registers(Stream& stream, const Array& x, const LogWeights& packed, const Array& y,
+                           const Epilogue& epilogue) {
   const Index rows = x.shape[0], row_bytes = packed.codes.shape[1];
   const Index padded = round_up(row_bytes, 4) * 8 / Bits;
   Scratch scratch(stream);
@@ -188,8 +187,8 @@ void multiply_in_registers(Stream& stream, const Array& x, const PackedWeights& 
   }
 }
 
-void multiply_by_blocks(Stream& stream, DType arithmetic, const Array& x,
-                        const PackedWeights& packed, const Array& y, Epilogue epilogue) {
+void multiply_by_blocks(Stream& stream, DType arithmetic, const Array& x, const LogWeights& packed,
+                        const Array& y, Epilogue epilogue) {
   const Index columns = packed.columns, outputs = y.shape[1];
   const Index block = even_part(outputs, greater(kMaxDecoded / greater(columns, 1), 1));
   Scratch scratch(stream);
@@ -200,7 +199,7 @@ void multiply_by_blocks(Stream& stream, DType arithmetic, const Array& x,
   for (Index first = 0; first < outputs; first += block) {
     const Index count = lesser(block, outputs - first);
     const Array w{decoded, DType::f32, 2, {count, columns}, {columns, 1}};
-    PackedWeights part = packed;
+    LogWeights part = packed;
     part.codes = packed.codes.slice(0, first, count);
     unpack_weights(stream, part, w);
     if (bias.data != nullptr) epilogue.bias = bias.slice(0, first, count);
@@ -220,17 +219,17 @@ void largest_magnitude(Stream& stream, const Array& w, const Array& largest) {
   launch<largest_kernel>(stream, {1, kWarp}, Matrix(row), static_cast<double*>(largest.data));
 }
 
-void pack_weights(Stream& stream, const Array& w, const PackedWeights& packed) {
+void pack_weights(Stream& stream, const Array& w, const LogWeights& packed) {
   launch<pack_kernel>(stream, thread_each(packed.codes.size()), Matrix(w), packed,
                       std::ldexp(1.0, packed.min_exponent()));
 }
 
-void unpack_weights(Stream& stream, const PackedWeights& packed, const Array& w) {
+void unpack_weights(Stream& stream, const LogWeights& packed, const Array& w) {
   launch<unpack_kernel>(stream, thread_each(w.size()), packed,
                         std::ldexp(1.0, packed.field_exponent()), static_cast<float*>(w.data));
 }
 
-void packed_linear(Stream& stream, DType arithmetic, const Array& x, const PackedWeights& packed,
+void packed_linear(Stream& stream, DType arithmetic, const Array& x, const LogWeights& packed,
                    const Array& y, const Epilogue& epilogue) {
   if (y.size() == 0) return;
   if (arithmetic == DType::f64 || x.shape[0] > kFewRows) {

@@ -1,11 +1,11 @@
 // Forwards, a thread or a warp folds the taps of a window. Backwards, a thread gathers from the
 // windows that hold its element, so no two threads write to one place.
-#include "ops/pool.h"
+#include "cuda/ops/pool.h"
 
 #include <bit>
 
-#include "frame/launch.h"
-#include "ops/pool_sites.h"
+#include "cuda/frame/launch.h"
+#include "cuda/ops/pool_sites.h"
 
 namespace convops::cuda {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/pool_problem.h"
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 
 namespace convops::cuda {
 

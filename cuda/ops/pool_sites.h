@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "core/pool_problem.h"
-#include "frame/divisor.h"
-#include "frame/layout.h"
-#include "frame/storage.h"
+#include "cuda/frame/divisor.h"
+#include "cuda/frame/layout.h"
+#include "cuda/frame/storage.h"
 
 namespace convops::cuda {
 

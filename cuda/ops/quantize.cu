@@ -1,9 +1,9 @@
-#include "ops/quantize.h"
+#include "cuda/ops/quantize.h"
 
 #include <limits>
 
-#include "frame/power_of_two.h"
-#include "frame/walk.h"
+#include "cuda/frame/power_of_two.h"
+#include "cuda/frame/walk.h"
 
 namespace convops::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // The functions of csrc/ops/quantize.h, on the device.
 #pragma once
 
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 
 namespace convops::cuda {
 

@@ -1,6 +1,6 @@
-#include "ops/rearrange.h"
+#include "cuda/ops/rearrange.h"
 
-#include "frame/walk.h"
+#include "cuda/frame/walk.h"
 
 namespace convops::cuda {
 namespace {

@@ -33,7 +33,7 @@ list(TRANSFORM headers REPLACE ".+" "#include \"\\0\"\n")
 string(JOIN "" includes ${headers})
 file(CONFIGURE OUTPUT all_headers.cpp CONTENT "${includes}")
 add_library(one_definition OBJECT "${CMAKE_CURRENT_BINARY_DIR}/all_headers.cpp")
-target_include_directories(one_definition PRIVATE ../cuda_emulator "${PROJECT_SOURCE_DIR}/cuda")
+target_include_directories(one_definition PRIVATE ../cuda/emulator "${PROJECT_SOURCE_DIR}")
 target_link_libraries(one_definition PRIVATE convops_options)
 target_compile_definitions(one_definition PRIVATE
   CONVOPS_ISA=portable CONVOPS_ISA_HEADER="simd/portable.h")

@@ -361,7 +361,7 @@ TEST(prepared_weights_shared_by_callers) {
     cpu::conv_forward(problem, input, weights, second, {}, &prepared);
     other.join();
     check_close(first.values(), second.values());
-    check_close(first.values(), reference_conv(g, cpu::Pass::forward, x, w, {}), 3e-3);
+    check_close(first.values(), reference_conv(g, Pass::forward, x, w, {}), 3e-3);
   }
 }
 

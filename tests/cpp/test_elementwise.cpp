@@ -1,5 +1,5 @@
 #include "core/threads.h"
-#include "ops/elementwise.h"
+#include "elementwise/elementwise.h"
 #include "support/harness.h"
 #include "support/tensor.h"
 

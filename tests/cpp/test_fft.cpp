@@ -151,9 +151,10 @@ Values uneven_values(Random& random, Index count, DType dtype) {
   return rounded(values, dtype);
 }
 
-// Every vector path must keep the local bound that tests/test_local_error.py checks in full.
-void check_local_error(const Geometry& g, cpu::Pass pass, DType dtype, Random& random) {
-  const bool forward = pass == cpu::Pass::forward;
+// Every vector path must keep the local bound that tests/functions/test_local_error.py checks in
+// full.
+void check_local_error(const Geometry& g, Pass pass, DType dtype, Random& random) {
+  const bool forward = pass == Pass::forward;
   const Layout layout = random.pick({Layout::c_order, Layout::channels_last});
   Tensor x(g.x_shape(), dtype, layout), w(g.w_shape(), dtype), y(g.y_shape(), dtype, layout);
   Values data = uneven_values(random, size_of(forward ? g.x_shape() : g.y_shape()), dtype);
@@ -187,8 +188,8 @@ TEST(uneven_data) {
     if (geometry.in * geometry.out >= 16) continue;
     const Context context(text("case ", i++));
     const DType dtype = random.one_in(3) ? DType::f64 : DType::f32;
-    check_local_error(geometry, cpu::Pass::forward, dtype, random);
-    check_local_error(geometry, cpu::Pass::backward_input, dtype, random);
+    check_local_error(geometry, Pass::forward, dtype, random);
+    check_local_error(geometry, Pass::backward_input, dtype, random);
   }
 }
 

@@ -6,8 +6,8 @@
 #include "core/isa.h"
 #include "core/threads.h"
 
+#include "elementwise/elementwise.h"
 #include "kernels/rows.h"
-#include "ops/elementwise.h"
 
 namespace convops::cpu {
 namespace {

@@ -31,7 +31,7 @@ struct Packing {
 
   Index rows, columns;
   Tensor codes;
-  PackedWeights packed;
+  LogWeights packed;
   Values weights;
 };
 

@@ -11,7 +11,6 @@
 namespace convops::test {
 namespace {
 
-using cpu::Pass;
 using test::name;
 
 const char* name(Pass pass) {

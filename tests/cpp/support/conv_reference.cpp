@@ -118,14 +118,14 @@ bool Geometry::reads_zero_padding() const {
   });
 }
 
-Values reference_conv(const Geometry& geometry, cpu::Pass pass, const Values& x, const Values& w,
+Values reference_conv(const Geometry& geometry, Pass pass, const Values& x, const Values& w,
                       const Values& y) {
-  if (pass == cpu::Pass::forward) {
+  if (pass == Pass::forward) {
     Values sums(size_of(geometry.y_shape()));
     for_each_product(geometry, [&](Index i, Index k, Index o) { sums[o] += x[i] * w[k]; });
     return sums;
   }
-  if (pass == cpu::Pass::backward_input) {
+  if (pass == Pass::backward_input) {
     Values sums(size_of(geometry.x_shape()));
     for_each_product(geometry, [&](Index i, Index k, Index o) { sums[i] += y[o] * w[k]; });
     return sums;

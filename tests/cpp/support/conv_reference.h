@@ -38,7 +38,7 @@ struct Geometry {
 };
 
 // Computes one of x, w and y from the other two. It is their gradient in a backward pass.
-Values reference_conv(const Geometry& geometry, cpu::Pass pass, const Values& x, const Values& w,
+Values reference_conv(const Geometry& geometry, Pass pass, const Values& x, const Values& w,
                       const Values& y);
 
 }  // namespace convops::test

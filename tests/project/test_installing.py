@@ -11,7 +11,7 @@ from fresh_python import run_code, run_python
 
 import pyconvops as co
 
-CHECKOUT = Path(__file__).parents[1]
+CHECKOUT = Path(__file__).parents[2]
 PACKAGE = Path(co.__path__[0])
 
 

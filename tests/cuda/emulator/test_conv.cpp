@@ -5,14 +5,13 @@
 
 #include "against_cpu.h"
 #include "conv/conv.h"
-#include "conv/primitives.h"
-#include "conv/product.h"
+#include "cuda/conv/primitives.h"
+#include "cuda/conv/product.h"
 #include "support/conv_reference.h"
 
 namespace convops::test {
 namespace {
 
-using cpu::Pass;
 using emulator::kAmpere, emulator::kHopper, emulator::kHopperOnTuringCode, emulator::kTuring;
 constexpr Pass kPasses[] = {Pass::forward, Pass::backward_input, Pass::backward_weight};
 

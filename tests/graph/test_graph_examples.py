@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from fresh_python import run_python
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 data = pytest.importorskip("skimage.data")
 
 

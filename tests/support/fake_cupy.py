@@ -216,7 +216,7 @@ cuda = types.SimpleNamespace(
 
 def install(build):
     """Become `cupy`, and put the emulated kernels from a build folder in place of the real ones."""
-    (path,) = Path(build, "tests", "cuda_emulator").glob("_cuda.*.so")
+    (path,) = Path(build, "tests", "cuda", "emulator").glob("_cuda.*.so")
     spec = importlib.util.spec_from_file_location("pyconvops._cuda", path)
     sys.modules["cupy"], sys.modules["cupy.cuda"] = sys.modules[__name__], cuda
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)

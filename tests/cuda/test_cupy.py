@@ -148,7 +148,7 @@ def test_the_interpreter_may_exit_while_a_daemon_thread_calls(request):
     code = f"""
         import threading
         if build := {request.config.getoption("--emulate-cuda")!r}:
-            from cuda_emulator import fake_cupy
+            import fake_cupy
             fake_cupy.install(build)
         import cupy
         x, started = cupy.ones((2, 8, 12, 12), np.float32), threading.Event()

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "core/integers.h"
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 #include "runtime.h"
 
 namespace convops::test {

@@ -1,9 +1,9 @@
-#include "ops/passes.h"
+#include "cuda/elementwise/elementwise.h"
 
 #include <bit>
 
-#include "frame/activation.h"
-#include "frame/walk.h"
+#include "cuda/frame/activation.h"
+#include "cuda/frame/walk.h"
 
 namespace convops::cuda {
 namespace {

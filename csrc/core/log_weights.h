@@ -10,7 +10,7 @@ constexpr int kLeastPackedExponent = -149;
 
 // A code's top bit is the sign and the others are a level. Level 0 is zero, the highest level is
 // 2^top_exponent, and each level below it is half of the one above.
-struct PackedWeights {
+struct LogWeights {
   Array codes;        // u8 (M, ceil(K * bits / 8)), in C order; a byte's low half comes first
   Index columns = 0;  // K
   int bits = 4;

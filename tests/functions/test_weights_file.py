@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import pyconvops as co
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 # Every later release must open these. They are never written again.
 SAMPLES = {
     "log_weights_v1_4bit.npz": [

@@ -141,7 +141,7 @@ def test_copies_and_pickles():
 
 def test_the_digits_example_learns():
     pytest.importorskip("sklearn")
-    script = Path(__file__).parents[1] / "examples" / "quantized_digits.py"
+    script = Path(__file__).parents[2] / "examples" / "quantized_digits.py"
     lines = run_python(script, "--seeds", "1", "--epochs", "5").splitlines()
     assert min(float(cell.rstrip("%")) for cell in lines[2].split()[1:]) > 93
     assert lines[3].split()[-3:] == ["20,480", "20,480", "2,560"]

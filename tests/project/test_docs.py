@@ -12,7 +12,7 @@ import pytest
 
 import pyconvops as co
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 OPTIONAL_IMPORT = re.compile(r"\b(?:import|from) (cupy|torch)\b")

@@ -9,8 +9,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "cuda/frame/stream.h"
 #include "emulator.h"
-#include "frame/stream.h"
 #include "runtime.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names

@@ -1,11 +1,11 @@
 // The CPU's own tests of these ops, on the emulator.
 #include "against_cpu.h"
-#include "ops/ctc.h"
-#include "ops/packed.h"
-#include "ops/pool.h"
-#include "ops/pool_sites.h"
-#include "ops/quantize.h"
-#include "ops/rearrange.h"
+#include "cuda/ops/ctc.h"
+#include "cuda/ops/packed.h"
+#include "cuda/ops/pool.h"
+#include "cuda/ops/pool_sites.h"
+#include "cuda/ops/quantize.h"
+#include "cuda/ops/rearrange.h"
 
 #define RUN(function, ...)               \
   do {                                   \

@@ -15,7 +15,7 @@
 #include <set>
 #include <string>
 
-#include "frame/stream.h"
+#include "cuda/frame/stream.h"
 
 namespace emulator {
 

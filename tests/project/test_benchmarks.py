@@ -89,7 +89,7 @@ def test_a_run_can_be_published(tmp_path):
         ["benchmarks", "layers", "calls", *options, "--json", results],
         ["benchmarks.publish", results, "--page", page],
     ):
-        subprocess.run([sys.executable, "-m", *command], check=True, cwd=Path(__file__).parents[1])
+        subprocess.run([sys.executable, "-m", *command], check=True, cwd=Path(__file__).parents[2])
     assert len(json.loads(results.read_text())["suites"]["layers"]) == len(PASSES) * len(ORDERS)
     assert "| lenet_second | 1 |" in page.read_text()
     assert page.with_suffix(".svg").exists()
@@ -97,5 +97,5 @@ def test_a_run_can_be_published(tmp_path):
 
 def test_onnx_runtime_is_told_to_send_no_telemetry():
     code = "import os, benchmarks; print(os.environ['ORT_DISABLE_TELEMETRY'])"
-    checkout = Path(__file__).parents[1]
+    checkout = Path(__file__).parents[2]
     assert run_code(code, prelude="", env={"ORT_DISABLE_TELEMETRY": "0"}, cwd=checkout) == "1"

@@ -9,7 +9,7 @@ from fresh_python import run_python
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_the_demo_learns_the_digits(tmp_path):

@@ -1,8 +1,8 @@
-#include "ops/elementwise.h"
+#include "elementwise/elementwise.h"
 
 #include <utility>
 
-#include "ops/pieces.h"
+#include "elementwise/pieces.h"
 
 namespace convops::cpu {
 namespace {

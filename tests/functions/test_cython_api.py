@@ -53,7 +53,7 @@ class Client:
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cython")
-    manual = (TESTS.parent / "docs" / "cython.md").read_text()
+    manual = (TESTS.parents[1] / "docs" / "cython.md").read_text()
     (folder / "manual.pxi").write_text(re.search(r"```cython\n(.*?)```", manual, re.DOTALL)[1])
     shutil.copy(TESTS / "cython_client.pyx", folder)
     run_python("-m", "cython", "-3", "--cplus", "cython_client.pyx", cwd=folder)

@@ -1,6 +1,6 @@
 #include "against_cpu.h"
-#include "ops/elementwise.h"
-#include "ops/passes.h"
+#include "cuda/elementwise/elementwise.h"
+#include "elementwise/elementwise.h"
 
 namespace convops::test {
 namespace {

@@ -1,6 +1,6 @@
 """The public names and signatures are pinned, and a user's type checker accepts them.
 
-After adding to the API, run `python tests/test_public_api.py > tests/public_api.txt`. No line of
+After adding to the API, run `python tests/project/test_public_api.py > tests/project/public_api.txt`. No line of
 that file may go, and a function may only gain keywords that have defaults.
 """
 
@@ -55,7 +55,7 @@ def test_nothing_else_looks_public(module):
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 def test_every_name_is_documented(module):
-    manual = " ".join(page.read_text() for page in TESTS.parent.glob("docs/*.md"))
+    manual = " ".join(page.read_text() for page in TESTS.parents[1].glob("docs/*.md"))
     for name in getattr(module, "__all__", ()):
         assert inspect.getdoc(getattr(module, name)), name
         assert re.search(rf"\b{name}\b", manual), name
