@@ -11,6 +11,7 @@
 #include "bindings/kernel_call.h"
 #include "bindings/shortcuts.h"
 #include "conv/conv.h"
+#include "conv/plan.h"
 #include "core/isa.h"
 #include "core/threads.h"
 #include "elementwise/elementwise.h"
@@ -52,6 +53,14 @@ py::dict cython_functions() {
   return capsules;
 }
 
+template <Pass kPass>
+void run_data_pass(const ConvProblem& problem, const Array& data, const Array& w,
+                   const Array& result, const Epilogue& epilogue,
+                   std::shared_ptr<cpu::SharedWeights> weights) {
+  const ConvArrays arrays{result, data, w};
+  cpu::ConvPlan(problem, kPass, arrays, epilogue, std::move(weights)).run(arrays, epilogue);
+}
+
 void bind_cost_model(py::module_& m) {
   m.def("force_conv_algorithm", cpu::force_conv_algorithm);
   m.def(
@@ -76,11 +85,12 @@ PYBIND11_MODULE(_cpu, m) {
   bind_runtime(m);
   bind_cost_model(m);
   m.def("cython_functions", cython_functions);
-  py::class_<cpu::PreparedWeights>(m, "PreparedWeights").def(py::init());
+  py::class_<cpu::SharedWeights, std::shared_ptr<cpu::SharedWeights>>(m, "PreparedWeights")
+      .def(py::init());
 
   const py::call_guard<KernelCall> kernel;
-  m.def("conv_forward", cpu::conv_forward, kernel);
-  m.def("conv_backward_input", cpu::conv_backward_input, kernel);
+  m.def("conv_forward", run_data_pass<Pass::forward>, kernel);
+  m.def("conv_backward_input", run_data_pass<Pass::backward_input>, kernel);
   m.def("conv_backward_weight", cpu::conv_backward_weight, kernel);
   m.def("apply_epilogue", cpu::apply_epilogue, kernel);
   m.def("activation_backward", cpu::activation_backward, kernel);

@@ -2,34 +2,24 @@
 //
 // Operands may be of any float type and have any strides, and any axis may be empty. A result
 // overlaps neither itself nor an operand. The callers have checked that the shapes agree.
+//
+// Each makes a ConvPlan and runs it once. A caller that repeats a call keeps the plan: see plan.h.
 #pragma once
 
-#include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "core/problem.h"
-#include "core/threads.h"
 
 namespace convops::cpu {
 
-// Constant weights, kept in the form that the kernels read. The first call that is given one fills
-// it. Every later call must have the same problem, weights, shapes and memory orders; any number
-// of them may run at once.
-struct PreparedWeights {
-  ForkSafeMutex filling;
-  std::shared_ptr<void> packed;  // set only once it is full, so a forked child sees all or nothing
-};
-
 void conv_forward(const ConvProblem& problem, const Array& x, const Array& w, const Array& y,
-                  const Epilogue& epilogue, PreparedWeights* prepared = nullptr);
+                  const Epilogue& epilogue);
 
 // The adjoint of conv_forward in x. A padding mode other than zeros takes no bias, residual or
 // activation.
 void conv_backward_input(const ConvProblem& problem, const Array& gy, const Array& w,
-                         const Array& gx, const Epilogue& epilogue,
-                         PreparedWeights* prepared = nullptr);
+                         const Array& gx, const Epilogue& epilogue);
 
 // The adjoint of conv_forward in w.
 void conv_backward_weight(const ConvProblem& problem, const Array& gy, const Array& x,
@@ -43,9 +33,11 @@ struct Candidate {
 };
 
 // The algorithms that apply, cheapest first. x, w and y are the convolution's operands or their
-// gradients; only their shapes and strides are read.
+// gradients; only their shapes and strides are read. A plan with SharedWeights has
+// `constant_weights`.
 std::vector<Candidate> conv_candidates(const ConvProblem& problem, Pass pass, const Array& x,
-                                       const Array& w, const Array& y, bool prepared = false);
+                                       const Array& w, const Array& y,
+                                       bool constant_weights = false);
 
 // Makes this thread's calls use `algorithm` wherever it applies. "" leaves the choice to the model.
 void force_conv_algorithm(const std::string& algorithm);

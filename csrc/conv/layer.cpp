@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "conv/tuning.h"
+
 namespace convops::cpu {
 namespace {
 
@@ -11,15 +13,17 @@ bool is_pointwise(const Axis& axis) {
   return axis.taps == 1 && axis.stride == 1 && axis.origin == 0 && axis.source == axis.target;
 }
 
-Tensor make_tensor(const Array& array) { return {array.data, array.dtype, array.strides[1]}; }
+Tensor make_tensor(const Array& array) {
+  return {.data = array.data, .dtype = array.dtype, .channel_stride = array.strides[1]};
+}
 
 void find_order(Tensor& tensor, Index channels, Index inner_length, int inner) {
-  constexpr Index kFewestInterleaved = 4;
   tensor.interleaved =
-      channels >= kFewestInterleaved &&
+      channels >= tuning::kFewestInterleaved &&
       (inner_length == 1 || std::abs(tensor.channel_stride) < std::abs(tensor.strides[inner]));
 }
 
+// Adds an axis to the layer, or merges it with the last if no filter spans either.
 void append_axis(Layer& layer, const Axis& axis, Index x_stride, Index y_stride, Index w_stride) {
   if (is_pointwise(axis) && axis.source == 1) return;
   int a = layer.rank;
@@ -36,6 +40,20 @@ void append_axis(Layer& layer, const Axis& axis, Index x_stride, Index y_stride,
   layer.target.strides[a] = y_stride;
   layer.filter.strides[a] = w_stride;
   layer.rank = a + 1;
+}
+
+// Drops the taps at either end of an axis that meet only zero padding.
+void drop_idle_taps(Layer& layer, int a) {
+  const Axis axis = layer.axes[a];
+  if (axis.taps == 1) return;
+  const Index x_length = layer.transposed() ? axis.target : axis.source;
+  const Index y_length = layer.transposed() ? axis.source : axis.target;
+  const Index last_origin = axis.origin + (y_length - 1) * axis.stride;
+  const Index first = greater(0, ceil_div(-last_origin, axis.dilation));
+  const Index end = lesser(axis.taps, ceil_div(x_length - axis.origin, axis.dilation));
+  if (first >= end || end - first == axis.taps) return;
+  layer = layer.slice_taps(a, first, end - first);
+  if (end - first == 1) layer.axes[a].dilation = 1;
 }
 
 const void* advance(const void* data, Index count, DType dtype) {
@@ -57,15 +75,25 @@ Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Ar
   layer.target_channels = w.shape[0] / problem.groups;
   layer.source = make_tensor(x);
   layer.target = make_tensor(y);
-  layer.filter = {w.data, w.dtype, layer.target_channels * w.strides[0], w.strides[0],
-                  w.strides[1]};
+  layer.filter = {.data = w.data,
+                  .dtype = w.dtype,
+                  .group_stride = layer.target_channels * w.strides[0],
+                  .target_stride = w.strides[0],
+                  .source_stride = w.strides[1]};
 
-  append_axis(layer, {x.shape[0], x.shape[0]}, x.strides[0], y.strides[0], 0);
+  append_axis(layer, {.source = x.shape[0], .target = x.shape[0]}, x.strides[0], y.strides[0], 0);
   for (int a = 2; a < x.rank; ++a) {
     const Index stride = y.shape[a] > 1 ? problem.stride[a - 2] : 1;
     const Index dilation = w.shape[a] > 1 ? problem.dilation[a - 2] : 1;
     const Index before = problem.before[a - 2], after = problem.after[a - 2];
-    Axis axis{x.shape[a], y.shape[a], w.shape[a], stride, dilation, -before, before, after};
+    Axis axis{.source = x.shape[a],
+              .target = y.shape[a],
+              .taps = w.shape[a],
+              .stride = stride,
+              .dilation = dilation,
+              .origin = -before,
+              .before = before,
+              .after = after};
     // With one position of y, any stride will do. This one gives each phase a single tap, but
     // would cut the rows that the other passes read into single elements.
     if (layer.transposed() && axis.target == 1 && dilation == 1) axis.stride = axis.taps;
@@ -82,6 +110,9 @@ Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Ar
     std::swap(layer.filter.source_stride, layer.filter.target_stride);
     for (Axis& axis : layer.axes) std::swap(axis.source, axis.target);
   }
+  if (layer.padding_mode == PaddingMode::zeros && !layer.is_weight_gradient()) {
+    for (int a = 0; a < layer.rank; ++a) drop_idle_taps(layer, a);
+  }
   return layer;
 }
 
@@ -91,7 +122,7 @@ Layer Layer::slice_target(int a, Index begin, Index count) const {
   part.axes[a].origin += transposed() ? -begin : begin * axes[a].stride;
   part.target.data = target.at(begin * target.strides[a]);
   part.residual = advance(residual, begin * target.strides[a], arithmetic);
-  part.prepared = nullptr;
+  part.constant = nullptr;
   return part;
 }
 
@@ -100,7 +131,7 @@ Layer Layer::slice_taps(int a, Index begin, Index count) const {
   part.axes[a].taps = count;
   part.axes[a].origin += begin * axes[a].dilation;
   part.filter.data = filter.at(begin * filter.strides[a]);
-  part.prepared = nullptr;
+  part.constant = nullptr;
   return part;
 }
 
@@ -120,27 +151,10 @@ Layer Layer::slice_phases(int a, Index first, Index period) const {
   return part;
 }
 
-Layer Layer::without_idle_taps() const {
-  Layer part = *this;
-  for (int a = 0; padding_mode == PaddingMode::zeros && a < rank; ++a) {
-    const Axis& axis = axes[a];
-    if (axis.taps == 1) continue;
-    const Index x = transposed() ? axis.target : axis.source,
-                y = transposed() ? axis.source : axis.target;
-    const Index first = greater(0, ceil_div(-axis.origin - (y - 1) * axis.stride, axis.dilation));
-    const Index end = lesser(axis.taps, ceil_div(x - axis.origin, axis.dilation));
-    if (first >= end || end - first == axis.taps) continue;
-    part = part.slice_taps(a, first, end - first);
-    if (end - first == 1) part.axes[a].dilation = 1;
-  }
-  part.prepared = prepared;
-  return part;
-}
-
 Layer Layer::sums_into(const Tensor& sums) const {
   Layer part = *this;
   part.target = sums;
-  part.bias = part.residual = nullptr;
+  part.bias = part.scale = part.shift = part.residual = nullptr;
   part.activation = {};
   part.accumulate = false;
   return part;
@@ -156,18 +170,20 @@ Layer Layer::slice_channels(Index group, Index begin, Index count) const {
   part.target.data = target.at(channel * target.channel_stride);
   part.filter.data = filter.at(weight);
   part.bias = advance(bias, channel, arithmetic);
+  part.scale = advance(scale, channel, arithmetic);
+  part.shift = advance(shift, channel, arithmetic);
   part.residual = advance(residual, channel * target.channel_stride, arithmetic);
-  part.prepared = nullptr;
+  part.constant = nullptr;
   return part;
 }
 
 Array filter_array(const Layer& layer) {
   const Filter& filter = layer.filter;
-  Array array{filter.data,
-              filter.dtype,
-              2,
-              {layer.target_channels, layer.source_channels},
-              {filter.target_stride, filter.source_stride}};
+  Array array{.data = filter.data,
+              .dtype = filter.dtype,
+              .rank = 2,
+              .shape = {layer.target_channels, layer.source_channels},
+              .strides = {filter.target_stride, filter.source_stride}};
   if (layer.transposed()) array = array.swap_axes(0, 1);
   array.shape[0] *= layer.groups;
   for (int a = 0; a < layer.rank; ++a) {

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <array>
+#include <memory>
 
-#include "conv/conv.h"
+#include "conv/types.h"
 #include "core/integers.h"
+#include "core/problem.h"
 
 namespace convops::cpu {
 
@@ -29,7 +31,7 @@ struct Tensor {
   void* at(Index offset) const { return static_cast<char*>(data) + offset * item_size(dtype); }
   template <class T>
   bool holds() const {
-    return dtype == kArithmeticType<T>;
+    return is_stored_as<T>(dtype);
   }
 };
 
@@ -40,6 +42,14 @@ struct Filter {
   Point strides = {};
 
   void* at(Index offset) const { return static_cast<char*>(data) + offset * item_size(dtype); }
+};
+
+class SharedWeights;
+
+// Weights whose values never change, and which may therefore be packed once.
+struct ConstantWeights {
+  std::shared_ptr<SharedWeights> forms;
+  Filter stored;  // as the caller has them, where the layer may have a converted copy
 };
 
 // The forward pass reads x and writes y. The input gradient is `transposed`: its source is gy and
@@ -56,14 +66,17 @@ struct Layer {
   Tensor source, target;
   Filter filter;
 
-  const void* bias = nullptr;      // of the arithmetic type, with a spare vector at the end
+  // The sums start from `bias`. A layer with a `scale` has none, and adds `shift` after scaling.
+  // All three are of the arithmetic type, with a spare vector at the end.
+  const void *bias = nullptr, *scale = nullptr, *shift = nullptr;
   const void* residual = nullptr;  // like the target in type and strides; only before a clamp
   Activation activation;
   bool accumulate = false;
-  PreparedWeights* prepared = nullptr;
-  Index staged_bytes = 0;  // that the layers of which this is a part hold while it runs
+  const ConstantWeights* constant = nullptr;  // null in a slice, which is scheduled for one run
+  Index staged_bytes = 0;  // held, while this runs, by the layers that it is a part of
 
   bool transposed() const { return pass == Pass::backward_input; }
+  bool is_weight_gradient() const { return pass == Pass::backward_weight; }
   int inner() const { return rank - 1; }
   Index product(Index Axis::* length) const {
     Index total = 1;
@@ -76,7 +89,7 @@ struct Layer {
     return all;
   }
   Index taps() const { return product(&Axis::taps); }
-  // Groups with so few channels are held to the stricter bound on local error.
+  // docs/api.md holds groups with fewer than 16 pairs of channels to a stricter bound on error.
   bool is_plain_filter() const { return source_channels * target_channels < 16; }
   Index weights() const { return groups * source_channels * target_channels * taps(); }
 
@@ -89,15 +102,12 @@ struct Layer {
   Layer slice_phases(int a, Index first, Index period) const;
   // The same layer, for `count` target channels of one group.
   Layer slice_channels(Index group, Index begin, Index count) const;
-  // The same layer, without the outer taps that meet only zero padding. Not for a weight gradient.
-  Layer without_idle_taps() const;
   // The same layer, with plain sums going into another target.
   Layer sums_into(const Tensor& sums) const;
 };
 
-inline bool is_clamp(const Activation& activation) { return activation.kind <= Activation::relu6; }
-
-// x, w and y are the convolution's operands or their gradients, whichever the pass has.
+// x, w and y are the convolution's operands or their gradients, whichever the pass has. Except in
+// a weight gradient, the layer lacks the outer taps that meet only zero padding.
 Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Array& w,
                  const Array& y);
 

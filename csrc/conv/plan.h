@@ -4,42 +4,30 @@
 #include <memory>
 
 #include "conv/conv.h"
+#include "conv/weights/shared.h"
 
 namespace convops::cpu {
 
-// The packed forms of one array of constant weights, which any number of plans may share.
-class SharedWeights {
- public:
-  // Of the forms that some plan still holds.
-  Index bytes() const { return 0; }
-
-  PreparedWeights prepared;
-};
-
+// It is immutable, and its copies are the same plan. It holds a few kilobytes, or a few hundred
+// under thousands of taps, besides the packed weights that it shares.
 class ConvPlan {
  public:
   // Reads the dtypes, shapes and strides of the arrays, and which of the epilogue's are absent.
-  // With `weights`, every call must have the same values in w.
-  ConvPlan(const ConvProblem& problem, Pass pass, const ConvArrays&, const Epilogue&,
-           std::shared_ptr<SharedWeights> weights = nullptr)
-      : problem_(problem), pass_(pass), weights_(std::move(weights)) {}
+  // With `weights`, every call must have the same values in w. The address of w then tells its
+  // views apart, so plans share packed weights only if they were made for the same memory.
+  ConvPlan(const ConvProblem& problem, Pass pass, const ConvArrays& arrays,
+           const Epilogue& epilogue, std::shared_ptr<SharedWeights> weights = nullptr);
 
-  // Whether the layouts, the epilogue and the runtime's settings are still those of the plan.
-  bool serves(const ConvArrays&, const Epilogue&) const { return false; }
+  // Whether the layouts, the epilogue, the number of threads, the vector path and this thread's
+  // forced algorithm are still those of the plan.
+  bool serves(const ConvArrays& arrays, const Epilogue& epilogue) const;
 
   // For arrays that it serves. Any number of threads may run a plan at once.
-  void run(const ConvArrays& arrays, const Epilogue& epilogue) const {
-    const auto& [result, first, second] = arrays;
-    if (pass_ == Pass::forward) return conv_forward(problem_, first, second, result, epilogue);
-    if (pass_ == Pass::backward_input)
-      return conv_backward_input(problem_, first, second, result, epilogue);
-    conv_backward_weight(problem_, first, second, result, epilogue.accumulate);
-  }
+  void run(const ConvArrays& arrays, const Epilogue& epilogue) const;
 
  private:
-  ConvProblem problem_;
-  Pass pass_;
-  std::shared_ptr<SharedWeights> weights_;
+  class State;
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace convops::cpu

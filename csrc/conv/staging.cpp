@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "conv/algorithms.h"
+#include "conv/scheduler.h"
 #include "conv/tiles/sweep.h"
+#include "conv/tuning.h"
 #include "core/padding.h"
 #include "core/scratch.h"
 #include "core/threads.h"
@@ -12,18 +13,20 @@
 namespace convops::cpu {
 namespace {
 
-constexpr Index kStageBytes = 2 << 20;
+using namespace tuning::moves;
 
 // Dense sums for all the channels of a box of the target, in the target's own memory order.
-class Stage {
+class StagingBuffer {
  public:
-  Stage(const Layer& layer, const Point& size)
+  StagingBuffer(const Layer& layer, const Point& size)
       : channels_(layer.groups * layer.target_channels),
         count_(volume(size, layer.rank) * channels_),
         room_(count_ * item_size(layer.arithmetic)),
-        tensor{room_.data(), layer.arithmetic, layer.target.interleaved ? 1 : count_ / channels_,
-               dense_strides(size, layer.rank, layer.target.interleaved ? channels_ : 1),
-               layer.target.interleaved} {}
+        tensor{.data = room_.data(),
+               .dtype = layer.arithmetic,
+               .channel_stride = layer.target.interleaved ? 1 : count_ / channels_,
+               .strides = dense_strides(size, layer.rank, layer.target.interleaved ? channels_ : 1),
+               .interleaved = layer.target.interleaved} {}
 
   Index bytes() const { return count_ * item_size(tensor.dtype); }
   void clear() const { std::fill_n(room_.data(), bytes(), 0); }
@@ -38,7 +41,7 @@ class Stage {
 
 // As (first axis, channels, other axes), which is where an epilogue looks for the channels.
 Array as_array(const Layer& layer, const Tensor& tensor) {
-  Array array{tensor.data, tensor.dtype, layer.rank + 1};
+  Array array{.data = tensor.data, .dtype = tensor.dtype, .rank = layer.rank + 1};
   array.shape[1] = layer.groups * layer.target_channels;
   array.strides[1] = tensor.channel_stride;
   for (int a = 0; a < layer.rank; ++a) {
@@ -50,10 +53,18 @@ Array as_array(const Layer& layer, const Tensor& tensor) {
 
 void write_out(const Layer& layer, const Tensor& sums) {
   const Array target = as_array(layer, layer.target);
-  Epilogue epilogue{{const_cast<void*>(layer.bias), layer.arithmetic, 1, {target.shape[1]}, {1}},
-                    target,
-                    layer.activation,
-                    layer.accumulate};
+  const auto per_channel = [&](const void* values) {
+    return Array{.data = const_cast<void*>(values),
+                 .dtype = layer.arithmetic,
+                 .rank = 1,
+                 .shape = {target.shape[1]},
+                 .strides = {1}};
+  };
+  Epilogue epilogue{.bias = per_channel(layer.scale != nullptr ? layer.shift : layer.bias),
+                    .residual = target,
+                    .activation = layer.activation,
+                    .accumulate = layer.accumulate,
+                    .scale = per_channel(layer.scale)};
   epilogue.residual.data = const_cast<void*>(layer.residual);
   apply_epilogue(layer.arithmetic, as_array(layer, sums), target, epilogue);
 }
@@ -64,12 +75,12 @@ Layer slice_target(Layer layer, const Box& box) {
 }
 
 // Padding that touches a range joins it if it is this thin, which saves a layer of its own.
-Index thin_padding(Index count) { return count / 4; }
+Index thin_padding(Index count) { return count / kThinPadding; }
 
-// Calls `fill(box, stage)` for boxes of the target that fit a stage, with their thin padding, and
+// Calls `fill(box, buffer)` for boxes of the target that fit a buffer, with their thin padding, and
 // writes each out.
 template <class Fill>
-void through_stages(const Layer& layer, const Fill& fill) {
+void through_buffers(const Layer& layer, const Fill& fill) {
   const Index pixel_bytes = layer.groups * layer.target_channels * item_size(layer.arithmetic);
   const Point lengths = layer.lengths(&Axis::target);
   Point size = lengths, counts = {};
@@ -81,7 +92,7 @@ void through_stages(const Layer& layer, const Fill& fill) {
     }
     return count;
   };
-  while (pixels() > greater(1, kStageBytes / pixel_bytes)) {
+  while (pixels() > greater(1, kStagingBytes / pixel_bytes)) {
     Index& side =
         layer.axes[0].taps == 1 && size[0] > 1 ? size[0] : *std::ranges::max_element(size);
     side = ceil_div(side, 2);
@@ -94,10 +105,10 @@ void through_stages(const Layer& layer, const Fill& fill) {
       box.begin[a] = range.begin;
       box.size[a] = range.count;
     }
-    const Stage stage(layer, box.size);
-    stage.clear();
-    fill(box, stage);
-    write_out(slice_target(layer, box), stage.tensor);
+    const StagingBuffer buffer(layer, box.size);
+    buffer.clear();
+    fill(box, buffer);
+    write_out(slice_target(layer, box), buffer.tensor);
   });
 }
 
@@ -196,8 +207,8 @@ class Fold {
 
   void run() const {
     const Index channels = layer_.groups * layer_.target_channels;
-    const Index block = part_.interleaved ? 64 : 1;
-    parallel_for(ceil_div(channels, block), 2.0 * channels * pixels_, [&](Index task) {
+    const Index block = part_.interleaved ? kFoldedChannels : 1;
+    parallel_for(ceil_div(channels, block), kFoldCycles * channels * pixels_, [&](Index task) {
       const auto [first, count] = Range::part(task, block, channels);
       add(0, static_cast<const T*>(part_.at(first * part_.channel_stride)),
           static_cast<T*>(total_.at(first * total_.channel_stride)), count);
@@ -228,11 +239,21 @@ class Fold {
 
 }  // namespace
 
+Index most_taps_in_a_sum(const Layer& layer) {
+  if (!layer.is_plain_filter() || layer.arithmetic != DType::f32 || layer.is_weight_gradient()) {
+    return kMostTaps;
+  }
+  Index phases = 1;  // among which the taps are shared
+  for (int a = 0; layer.transposed() && a < layer.rank; ++a) {
+    phases *= lesser(layer.axes[a].taps, std::abs(tap_spacing(layer, a).index));
+  }
+  return lesser(kMostTaps, kLongestPlainSum * phases / layer.source_channels);
+}
+
 void run_in_parts(const Layer& layer, Index most_taps) {
-  if (layer.pass == Pass::backward_weight)
-    return for_each_filter_slice(layer, most_taps, run_layer);
+  if (layer.is_weight_gradient()) return for_each_filter_slice(layer, most_taps, run_layer);
   if (layer.taps() > most_taps) {
-    return through_stages(layer, [&](const Box& box, const Stage& total) {
+    return through_buffers(layer, [&](const Box& box, const StagingBuffer& total) {
       Layer part = slice_target(layer, box).sums_into(total.tensor);
       part.staged_bytes += total.bytes();
       part.accumulate = true;
@@ -261,7 +282,7 @@ void run_in_parts(const Layer& layer, Index most_taps) {
 }
 
 void run_folded(const Layer& layer) {
-  through_stages(layer, [&](const Box& box, const Stage& total) {
+  through_buffers(layer, [&](const Box& box, const StagingBuffer& total) {
     std::vector<Range> ranges[kMaxAxes];
     Point counts = {};
     for (int a = 0; a < layer.rank; ++a) {
@@ -274,15 +295,15 @@ void run_folded(const Layer& layer) {
         padded.begin[a] = ranges[a][which[a]].begin;
         padded.size[a] = ranges[a][which[a]].count;
       }
-      const Stage stage(layer, padded.size);
+      const StagingBuffer buffer(layer, padded.size);
       Layer part = layer;
       part.target.strides = {};  // so that slicing beyond the target forms no pointer there
-      part = slice_target(part, padded).sums_into(stage.tensor);
+      part = slice_target(part, padded).sums_into(buffer.tensor);
       part.padding_mode = PaddingMode::zeros;
-      part.staged_bytes += total.bytes() + stage.bytes();
+      part.staged_bytes += total.bytes() + buffer.bytes();
       run_layer(part);
       with_arithmetic(layer.arithmetic, [&]<class T>(T) {
-        Fold<T>(layer, padded, stage.tensor, box, total.tensor).run();
+        Fold<T>(layer, padded, buffer.tensor, box, total.tensor).run();
       });
     });
   });

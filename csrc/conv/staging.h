@@ -12,6 +12,9 @@ constexpr Index kMostTaps = 4096, kMostPhases = 256;
 // Some 840 such losses would break the bound on a plain filter's local error.
 constexpr Index kLongestPlainSum = 768;
 
+// The most taps that an algorithm which adds its products in one chain may take at once.
+Index most_taps_in_a_sum(const Layer& layer);
+
 // Runs a layer with more taps or phases, a part at a time.
 void run_in_parts(const Layer& layer, Index most_taps);
 

@@ -33,12 +33,14 @@ struct ConvArrays {
   Array result, first, second;
 };
 
-// out = activation(sum + bias + residual) + (accumulate ? out : 0), rounded once to out's type.
+// out = activation(sum * scale + bias + residual) + (accumulate ? out : 0), rounded once to out's
+// type.
 struct Epilogue {
   Array bias;      // (C,), of any float type
   Array residual;  // of out's shape and any float type; it does not overlap out
   Activation activation;
   bool accumulate = false;
+  Array scale = {};  // (C,), of any float type. Only the CPU takes it yet.
 };
 
 }  // namespace convops

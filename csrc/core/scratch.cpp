@@ -15,8 +15,6 @@ constexpr bool kKeepBlocks = false;  // so that every request has its own red zo
 constexpr bool kKeepBlocks = true;
 #endif
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
-
 // A thread's idle blocks, smallest first.
 class Shelf {
  public:

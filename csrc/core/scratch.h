@@ -9,14 +9,14 @@
 
 namespace convops {
 
-constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20;
 
 struct ScratchBlock {
   void* data = nullptr;
   std::size_t bytes = 0;
 };
 
-// Both throw std::bad_alloc. The first is for memory that outlives a call, and ends in std::free.
+// Both throw std::bad_alloc. A block from the first ends in std::free.
 ScratchBlock allocate_block(std::size_t bytes);
 ScratchBlock take_scratch(std::size_t bytes);
 void return_scratch(ScratchBlock block) noexcept;

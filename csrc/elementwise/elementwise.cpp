@@ -7,24 +7,37 @@
 namespace convops::cpu {
 namespace {
 
+// An array of shape (C,), with the strides that spread it over (N, C, ...).
+Array along_channels(Array values) {
+  values.strides[1] = std::exchange(values.strides[0], 0);
+  return values;
+}
+
 template <class T>
 void run_epilogue(const Array& x, const Array& out, const Epilogue& epilogue) {
   const auto& rows = kernels<RowKernels<T>>();
-  Array bias = epilogue.bias;
-  bias.strides[1] = std::exchange(bias.strides[0], 0);
-  const std::array arrays{&out, &x, &std::as_const(bias), &epilogue.residual};
-  const RowWalk<4> walk(arrays);
+  const Array bias = along_channels(epilogue.bias), scale = along_channels(epilogue.scale);
+  enum { kOut, kSum, kBias, kResidual, kScale, kArrays };
+  const std::array arrays{&out, &x, &bias, &epilogue.residual, &scale};
+  const RowWalk<kArrays> walk(arrays);
   const auto& strides = walk.strides();
   for_each_piece(walk, out.size(), [&](const auto& offsets, Index count) {
-    alignas(kCacheLine) T values[kPiece], addend[kPiece];
-    rows.load(x.at(offsets[1]), x.dtype, strides[1], count, values);
-    for (const int i : {2, 3}) {
-      if (arrays[i]->data == nullptr) continue;
-      rows.load(arrays[i]->at(offsets[i]), arrays[i]->dtype, strides[i], count, addend);
-      rows.store(addend, count, values, kArithmeticType<T>, 1, true);
+    alignas(kCacheLine) T values[kPiece], other[kPiece];
+    const auto load = [&](int i, T* row) {
+      rows.load(arrays[i]->at(offsets[i]), arrays[i]->dtype, strides[i], count, row);
+    };
+    load(kSum, values);
+    if (scale.data != nullptr) {
+      load(kScale, other);
+      rows.rescale(values, count, other, nullptr, 1);
+    }
+    for (const int addend : {kBias, kResidual}) {
+      if (arrays[addend]->data == nullptr) continue;
+      load(addend, other);
+      rows.store(other, count, values, kArithmeticType<T>, 1, true);
     }
     rows.activate(values, count, epilogue.activation);
-    rows.store(values, count, out.at(offsets[0]), out.dtype, strides[0], epilogue.accumulate);
+    rows.store(values, count, out.at(offsets[kOut]), out.dtype, strides[kOut], epilogue.accumulate);
   });
 }
 

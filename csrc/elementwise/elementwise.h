@@ -1,4 +1,4 @@
-// Passes over whole arrays of any float type and strides. Operands have the shape of `out`, which
+// Operations on whole arrays of any float type and strides. Operands have the shape of `out`, which
 // may be one of them, but overlaps none in any other way.
 #pragma once
 
@@ -6,8 +6,8 @@
 
 namespace convops::cpu {
 
-// Runs the epilogue on `x` in place of a sum, with the bias along axis 1. With an empty epilogue
-// it copies, converts or changes the memory order.
+// Runs the epilogue on `x` in place of a sum, with the bias and the scale along axis 1. With an
+// empty epilogue it copies, converts or changes the memory order.
 void apply_epilogue(DType arithmetic, const Array& x, const Array& out, const Epilogue& epilogue);
 
 // out = gy times the activation's derivative, taken from its output y.

@@ -112,10 +112,10 @@ CONVOPS_INLINE void butterflies_between_lanes(Complex<T> (&z)[R]) {
 
 // Multiplies the vectors from `First` on.
 template <int First, class T, int R>
-CONVOPS_INLINE void apply_twiddles(Complex<T> (&z)[R], const FftPass<T>& pass, Index position) {
-  if (pass.twiddles == nullptr) return;
-  const T* w = pass.twiddles + (position >> pass.shared_bits) * 2 * (R - First);
-  if (pass.shared_bits == 0) {
+CONVOPS_INLINE void apply_twiddles(Complex<T> (&z)[R], const FftStage<T>& stage, Index position) {
+  if (stage.twiddles == nullptr) return;
+  const T* w = stage.twiddles + (position >> stage.shared_bits) * 2 * (R - First);
+  if (stage.shared_bits == 0) {
     CONVOPS_UNROLL
     for (int k = First; k < R; ++k, w += 2 * kLanes<T>) {
       z[k] = z[k] * Complex<T>{load_once(w), load_once(w + kLanes<T>)};
@@ -138,7 +138,7 @@ CONVOPS_INLINE void twist(Complex<T> (&z)[R]) {
   });
 }
 
-// What all the passes of a transform share. Only the inverse scales its results and adds a bias.
+// What all the stages of a transform share. Only the inverse scales its results and adds a bias.
 template <class T>
 struct Job {
   Lookahead* ahead;
@@ -148,11 +148,11 @@ struct Job {
 // The inverse takes the same steps in reverse. Its caller has exchanged the real and imaginary
 // planes, which makes every rotation turn the other way.
 template <class T, bool Inverse, bool IsFirst, int R>
-void run_pass(const FftPass<T> pass, T* re, T* im, Index length, const Job<T> job) {
+void run_pass(const FftStage<T> stage, T* re, T* im, Index length, const Job<T> job) {
   constexpr int kFirstTwiddle = IsFirst ? 0 : 1;
-  // At this pace, the passes of two transforms fetch about two tiles.
+  // At this pace, the stages of two transforms fetch about two tiles.
   constexpr Index kLinesAhead = ceil_div(R * kVectorBytes, 80);
-  const Index stride = pass.stride;
+  const Index stride = stage.stride;
   const Vec<T> scale = broadcast(job.scale), bias = broadcast(job.bias);
   for (Index block = 0; block < length; block += R * stride) {
     for (Index i = 0; i < stride; i += kLanes<T>) {
@@ -162,13 +162,13 @@ void run_pass(const FftPass<T> pass, T* re, T* im, Index length, const Job<T> jo
       for (int k = 0; k < R; ++k) {
         z[k] = {load_once(re + block + i + k * stride), load_once(im + block + i + k * stride)};
       }
-      if (Inverse && pass.is_last) butterflies_between_lanes<T, true>(z);
-      if (Inverse) apply_twiddles<kFirstTwiddle>(z, pass, i);
+      if (Inverse && stage.is_last) butterflies_between_lanes<T, true>(z);
+      if (Inverse) apply_twiddles<kFirstTwiddle>(z, stage, i);
       if (!Inverse && IsFirst) twist(z);
       butterfly(z);
       if (Inverse && IsFirst) twist(z);
-      if (!Inverse) apply_twiddles<kFirstTwiddle>(z, pass, i);
-      if (!Inverse && pass.is_last) butterflies_between_lanes<T, false>(z);
+      if (!Inverse) apply_twiddles<kFirstTwiddle>(z, stage, i);
+      if (!Inverse && stage.is_last) butterflies_between_lanes<T, false>(z);
       CONVOPS_UNROLL
       for (int k = 0; k < R; ++k) {
         if (Inverse && IsFirst) z[k] = {fma(z[k].re, scale, bias), fma(z[k].im, scale, bias)};
@@ -179,29 +179,29 @@ void run_pass(const FftPass<T> pass, T* re, T* im, Index length, const Job<T> jo
   }
 }
 
-// A pass leaves independent blocks. Each takes all its later passes while it is in the cache.
+// A stage leaves independent blocks. Each takes all its later stages while it is in the cache.
 template <class T, bool Inverse, bool IsFirst>
-void run_passes(const FftPass<T>* pass, T* re, T* im, Index length, const Job<T>& job) {
+void run_passes(const FftStage<T>* stage, T* re, T* im, Index length, const Job<T>& job) {
   constexpr Index kFitsL1 = 8192 / sizeof(T);
-  const auto run = pass->radix == 8   ? run_pass<T, Inverse, IsFirst, 8>
-                   : pass->radix == 4 ? run_pass<T, Inverse, IsFirst, 4>
-                                      : run_pass<T, Inverse, IsFirst, 2>;
-  if (!Inverse) run(*pass, re, im, length, job);
-  const Index block = greater(pass->stride, lesser(length, kFitsL1));
-  for (Index i = 0; !pass->is_last && i < length; i += block) {
-    run_passes<T, Inverse, false>(pass + 1, re + i, im + i, block, job);
+  const auto run = stage->radix == 8   ? run_pass<T, Inverse, IsFirst, 8>
+                   : stage->radix == 4 ? run_pass<T, Inverse, IsFirst, 4>
+                                       : run_pass<T, Inverse, IsFirst, 2>;
+  if (!Inverse) run(*stage, re, im, length, job);
+  const Index block = greater(stage->stride, lesser(length, kFitsL1));
+  for (Index i = 0; !stage->is_last && i < length; i += block) {
+    run_passes<T, Inverse, false>(stage + 1, re + i, im + i, block, job);
   }
-  if (Inverse) run(*pass, re, im, length, job);
+  if (Inverse) run(*stage, re, im, length, job);
 }
 
 template <class T>
-void forward(const FftPass<T>* passes, T* real, T* imaginary, Lookahead* ahead) {
-  run_passes<T, false, true>(passes, real, imaginary, passes->radix * passes->stride, {ahead});
+void forward(const FftStage<T>* stages, T* real, T* imaginary, Lookahead* ahead) {
+  run_passes<T, false, true>(stages, real, imaginary, stages->radix * stages->stride, {ahead});
 }
 
 template <class T>
-void inverse(const FftPass<T>* passes, T* real, T* imaginary, T scale, T bias, Lookahead* ahead) {
-  run_passes<T, true, true>(passes, imaginary, real, passes->radix * passes->stride,
+void inverse(const FftStage<T>* stages, T* real, T* imaginary, T scale, T bias, Lookahead* ahead) {
+  run_passes<T, true, true>(stages, imaginary, real, stages->radix * stages->stride,
                             {ahead, scale, bias});
 }
 

@@ -2,7 +2,7 @@
 //
 // A real tile, in C order, is transformed in place as a complex one of half its size: its front
 // half holds the real parts, and its back half the imaginary ones. Along the axis that is thus
-// halved, the first pass twists the values by a quarter of a turn from end to end. A product of
+// halved, the first stage twists the values by a quarter of a turn from end to end. A product of
 // spectra is then a convolution of the real tiles, in which what wraps around that axis changes its
 // sign (the right-angle convolution).
 //
@@ -15,13 +15,13 @@
 
 namespace convops {
 
-// Butterflies on `radix` vectors, `stride` elements apart. The last pass of a transform goes on to
+// Butterflies on `radix` vectors, `stride` elements apart. The last stage of a transform goes on to
 // the butterflies between the lanes of each vector.
 template <class T>
-struct FftPass {
+struct FftStage {
   int radix;  // 2, 4 or 8
   Index stride;
-  // Real and imaginary factors for outputs 1 to radix - 1, and in the first pass for output 0 too,
+  // Real and imaginary factors for outputs 1 to radix - 1, and in the first stage for output 0 too,
   // or null if all are 1. Each set serves 2^shared_bits elements in a row; if that is one, a factor
   // is a vector.
   const T* twiddles;
@@ -49,9 +49,9 @@ struct SpectrumProduct {
 template <class T>
 struct FftKernels {
   int lanes;
-  void (*forward)(const FftPass<T>* passes, T* real, T* imaginary, Lookahead* ahead);
+  void (*forward)(const FftStage<T>* stages, T* real, T* imaginary, Lookahead* ahead);
   // Undoes `forward`, but for a factor of half the tile's size. Then it scales and adds a bias.
-  void (*inverse)(const FftPass<T>* passes, T* real, T* imaginary, T scale, T bias,
+  void (*inverse)(const FftStage<T>* stages, T* real, T* imaginary, T scale, T bias,
                   Lookahead* ahead);
   void (*multiply)(const SpectrumProduct<T>&);
 };

@@ -204,7 +204,7 @@ void rank_one(const OuterProduct<T>& product) {
   }
 }
 
-constexpr int kInnerColumns = 4, kInnerRows = kRegisters == 32 ? 5 : 3;
+constexpr int kInnerRows = kRegisters == 32 ? 5 : 3;
 
 // Adds lanes that are `Gap` apart. The result has `Gap` sums from a, then `Gap` from b, in turns.
 template <class T, int Gap>
@@ -300,7 +300,13 @@ void inner(const InnerProduct<T>& p) {
 
 template <class T>
 static constexpr ProductKernels<T> make_table(Tag<ProductKernels<T>>) {
-  ProductKernels<T> table{outer<T>, rank_one<T>, inner<T>, kLanes<T>, {}, kRegisters / 8};
+  ProductKernels<T> table{.outer = outer<T>,
+                          .rank_one = rank_one<T>,
+                          .inner = inner<T>,
+                          .lanes = kLanes<T>,
+                          .tile_rows = {},
+                          .panel_vectors = kRegisters / 8,
+                          .inner_rows = kInnerRows};
   for (int vectors = 0; vectors <= kMaxPanelVectors; ++vectors) {
     table.tile_rows[vectors] = tile_rows(vectors);
   }

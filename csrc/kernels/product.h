@@ -1,5 +1,7 @@
 // The two matrix products behind every dense layer. They reach their operands through tables of
 // offsets, so one kernel serves any geometry, and no im2col matrix is ever made.
+//
+// A, B and C are the types of the matrices of those names. Sums are kept in C.
 #pragma once
 
 #include "core/array.h"
@@ -25,40 +27,40 @@ struct Batch {
 
 // C[i, j] = sum over k of A[i, k] B[k, j], with A broadcast and vectors along j. Whole vectors of
 // B and of `column_bias` must be readable, but nothing beyond a panel's width is written.
-template <class T>
+template <class A, class B = A, class C = A>
 struct OuterProduct {
-  const T* a;
+  const A* a;
   const Index* a_rows;
   Index a_step;
-  const T* b;
+  const B* b;
   Index b_step;
-  T* c;
+  C* c;
   const Index* c_rows;
   Index rows;
   const Panel* panels;  // none is wider than the first
   Index panel_count;
-  const Segment* segments;
+  const Segment* segments;  // none is empty
   Index segment_count;
-  const T* row_bias = nullptr;     // indexed by row
-  const T* column_bias = nullptr;  // indexed like a row of C
-  Finish<T> finish = {};
+  const C* row_bias = nullptr;     // indexed by row
+  const C* column_bias = nullptr;  // indexed like a row of C
+  Finish<C> finish = {};
   Batch batch = {};
   Lookahead* ahead = nullptr;
 };
 
 // C[i, j] (+)= sum over k of A[i, k] B[j, k], with vectors along k, which is contiguous in both.
 // Nothing beyond a segment is read.
-template <class T>
+template <class A, class B = A, class C = A>
 struct InnerProduct {
-  const T* a;
+  const A* a;
   const Index* a_rows;
   Index rows;
-  const T* b;
+  const B* b;
   const Index* b_rows;
   Index columns;
   const Segment* segments;
   Index segment_count;
-  T* c;
+  C* c;
   Index c_pitch;
   bool add;
   Batch batch = {};
@@ -66,17 +68,19 @@ struct InnerProduct {
 };
 
 constexpr int kMaxPanelVectors = 8;
+constexpr int kInnerColumns = 4;  // of the dot products' register tile
 
-template <class T>
+template <class A, class B = A, class C = A>
 struct ProductKernels {
-  void (*outer)(const OuterProduct<T>&);
+  void (*outer)(const OuterProduct<A, B, C>&);
   // For one step, and one panel of any width. There is no bias, clamp or batch, and an addend is C.
-  void (*rank_one)(const OuterProduct<T>&);
-  void (*inner)(const InnerProduct<T>&);
+  void (*rank_one)(const OuterProduct<A, B, C>&);
+  void (*inner)(const InnerProduct<A, B, C>&);
   Index lanes;
   // The rows of the outer product's register tile, for a panel of so many vectors.
   int tile_rows[kMaxPanelVectors + 1];
   int panel_vectors;  // of the best tile
+  int inner_rows;     // of the dot products' register tile
 };
 
 }  // namespace convops

@@ -1,5 +1,7 @@
 #include "kernels/rows.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/formats.h"
 #include "simd/math.h"
@@ -63,6 +65,19 @@ CONVOPS_INLINE void update(T* values, const T* other, Index count, const Op& op)
 template <class T>
 void fill(T* values, Index count, T value) {
   update(values, values, count, [&](Vec<T>, Vec<T>) { return broadcast(value); });
+}
+
+template <class T>
+void rescale(T* values, Index count, const T* scale, const T* shift, Index step) {
+  assert(step == 0 || step == 1);
+  using V = Vec<T>;
+  const auto apply = [&](const T* other, const auto& op) {
+    if (step == 1) return update(values, other, count, op);
+    const V same = broadcast(*other);
+    update(values, values, count, [&](V x, V) { return op(x, same); });
+  };
+  apply(scale, [](V x, V factor) { return x * factor; });
+  if (shift != nullptr) apply(shift, [](V x, V term) { return x + term; });
 }
 
 // Each comparison is written so that NaN fails it, and passes through.
@@ -138,8 +153,8 @@ bool all_finite(const T* values, Index count) {
 
 template <class T>
 static constexpr RowKernels<T> make_table(Tag<RowKernels<T>>) {
-  return {load_row<T>, store_row<T>, fill<T>, activate<T>, scale_by_derivative<T>,
-          sum<T>,      all_finite<T>};
+  return {load_row<T>, store_row<T>,           fill<T>, rescale<T>,
+          activate<T>, scale_by_derivative<T>, sum<T>,  all_finite<T>};
 }
 
 template const RowKernels<float>& table();

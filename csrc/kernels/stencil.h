@@ -9,6 +9,7 @@
 namespace convops {
 
 constexpr int kMaxColumnHeight = 7;
+constexpr int kStencilOutputs = 8;  // vectors along the sliding axis that a kernel sums at once
 
 // Taps that follow each other along the sliding axis, by the offsets of the first.
 struct Column {
@@ -24,33 +25,33 @@ struct Strip {
 //
 // Across pixels, whole vectors of `source` must be readable. Across channels, source offsets index
 // `pixels`, and the width is at least one vector.
-template <class T>
+template <class Data, class Weight = Data, class Sum = Data>
 struct Stencil {
-  const T* source = nullptr;
-  const T* const* pixels = nullptr;
-  T* target;                                    // the gradient kernels read it
-  T* weights;                                   // the gradient kernels add to them
+  const Data* source = nullptr;
+  const Data* const* pixels = nullptr;
+  Sum* target;                                  // the gradient kernels read it
+  Weight* weights;                              // the gradient kernels add to them
   Index source_step, target_step, weight_step;  // along the sliding axis
   Index width;
   const Strip* strips;
   Index strip_count;
   const Column* columns;  // by rising height
   Index columns_of_height[kMaxColumnHeight + 1] = {};
-  const T* bias = nullptr;
-  Finish<T> finish = {};  // without an addend
+  const Sum* bias = nullptr;
+  Finish<Sum> finish = {};  // without an addend
   Index planes = 1, source_plane = 0, target_plane = 0, weight_plane = 0, bias_plane = 0;
   Lookahead* ahead = nullptr;
   Index ahead_lines = 0;  // for each block of outputs
 };
 
-template <class T>
+template <class Data, class Weight = Data, class Sum = Data>
 struct StencilKernels {
-  void (*across_pixels)(const Stencil<T>&);
-  void (*across_channels)(const Stencil<T>&);
+  void (*across_pixels)(const Stencil<Data, Weight, Sum>&);
+  void (*across_channels)(const Stencil<Data, Weight, Sum>&);
   // `sums` is room for a vector for each tap.
-  void (*gradient_across_pixels)(const Stencil<T>&, T* sums);
+  void (*gradient_across_pixels)(const Stencil<Data, Weight, Sum>&, Sum* sums);
   // A ragged last vector is moved back to end at the last channel, but its sums are not.
-  void (*gradient_across_channels)(const Stencil<T>&);
+  void (*gradient_across_channels)(const Stencil<Data, Weight, Sum>&);
 };
 
 }  // namespace convops

@@ -2,7 +2,6 @@
 //
 //   test_conv --isa=avx2 --only=algorithm=gemm_pixels --only=pass=forward
 #include <algorithm>
-#include <thread>
 
 #include "support/conv_case.h"
 #include "support/harness.h"
@@ -334,34 +333,28 @@ TEST(quantized_operands) {
   }
 }
 
-TEST(prepared_weights) {
+TEST(constant_weights) {
   Random random("prepared");
   for (int i = 0; i < repeats(80); ++i) {
     ConvCase c = in_either_order(random, any_geometry(random));
     if (random.one_in(3)) c.w = any_storage(random, c.arithmetic);
     if (random.one_in(3)) draw_epilogue(random, c);
     if (random.one_in(4)) c.data = Data::non_finite;
-    c.prepared = true;
+    c.constant_weights = true;
     check_conv(c);
   }
 }
 
-TEST(prepared_weights_shared_by_callers) {
-  const Geometry g{1, 24, 40, 1, {same(12, 3), same(12, 3)}};
-  Random random("shared");
-  const Values x = random.normals(size_of(g.x_shape())), w = random.normals(size_of(g.w_shape()));
-  const ConvProblem problem{.before = {1, 1}, .after = {1, 1}};
-  for (const Layout layout : {Layout::c_order, Layout::channels_last}) {
-    Tensor input(g.x_shape(), DType::f32, layout), weights(g.w_shape(), DType::f32);
-    const Tensor first(g.y_shape(), DType::f32, layout), second(g.y_shape(), DType::f32, layout);
-    input.assign(x);
-    weights.assign(w);
-    cpu::PreparedWeights prepared;
-    std::thread other([&] { cpu::conv_forward(problem, input, weights, first, {}, &prepared); });
-    cpu::conv_forward(problem, input, weights, second, {}, &prepared);
-    other.join();
-    check_close(first.values(), second.values());
-    check_close(first.values(), reference_conv(g, Pass::forward, x, w, {}), 3e-3);
+TEST(scales) {
+  Random random("scales");
+  for (int i = 0; i < repeats(120); ++i) {
+    const Geometry in_parts{1, 2, 3, 1, {valid(900, 800)}};
+    ConvCase c = in_either_order(random, i % 30 == 0 ? in_parts : any_geometry(random));
+    if (random.one_in(4)) c.x = c.y = any_storage(random, c.arithmetic);
+    if (!random.one_in(4)) draw_epilogue(random, c);
+    if (random.one_in(4)) c.data = Data::non_finite;
+    c.scale = any_storage(random, c.arithmetic);
+    check_conv(c);
   }
 }
 

@@ -135,7 +135,7 @@ TEST(long_filters) {
     if (random.one_in(4)) c.residual = c.y;
     if (random.one_in(3)) c.activation = {static_cast<Activation::Kind>(random.between(0, 5)), 0.5};
     c.accumulate = random.one_in(4);
-    c.prepared = random.one_in(4);
+    c.constant_weights = random.one_in(4);
     check_fft(c);
   }
 }

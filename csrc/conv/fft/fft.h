@@ -5,12 +5,16 @@
 // one transform only if it is even, as tolerance.h defines that. uneven.h computes the others.
 #pragma once
 
-#include "conv/fft/plan.h"
+#include "conv/fft/blocking.h"
+#include "conv/schedule.h"
 
 namespace convops::cpu {
 
-// These take a layer that has a plan.
-void fft(const Layer& layer, double cycles);
-void fft_gradient(const Layer& layer, double cycles);
+extern const Algorithm kFft;
+
+// For the forward pass and the input gradient, and for the weight gradient. A schedule keeps its
+// blocking, but makes its tables on each run: under a long filter they would take megabytes.
+SchedulePtr schedule_fft(const Layer& layer, double cycles);
+SchedulePtr schedule_fft_gradient(const Layer& layer, double cycles);
 
 }  // namespace convops::cpu

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstdlib>
 #include <limits>
-#include <mutex>
 #include <utility>
 
+#include "conv/weights/key.h"
 #include "core/threads.h"
 
 namespace convops::cpu {
@@ -18,29 +18,48 @@ int exponent_of(T value) {
 }
 
 template <class T>
-FilterSpectra<T>::FilterSpectra(const Sweep& sweep, const Fft<T>& fft, Range groups, Range targets,
+std::shared_ptr<PackedWeights<T>> FilterSpectra<T>::shared_form(const Layer& layer,
+                                                                const FftBlocking& blocking) {
+  if (layer.constant == nullptr || blocking.groups < layer.groups ||
+      blocking.targets < layer.target_channels) {
+    return nullptr;
+  }
+  // The spectra depend on the tile, and on the phase and the place in it that a sweep gives each
+  // tap.
+  FormKey key = start_key(FormKind::spectra, layer);
+  key.push_back(layer.transposed());
+  for (int a = 0; a < layer.rank; ++a) {
+    const Axis& axis = layer.axes[a];
+    if (blocking.tile[a] == 1 && axis.taps == 1 && axis.stride == 1) continue;
+    const Index first_phase = layer.transposed() ? floor_mod(axis.origin, axis.stride) : 0;
+    // A box that is shorter than the taps' spacing has its window closed up.
+    const Index spacing = lesser(blocking.box[a], tap_spacing(layer, a).offset);
+    key.insert(key.end(), {blocking.tile[a], axis.taps, axis.stride, axis.dilation,
+                           phase_count(layer, a), first_phase, spacing});
+  }
+  const Index columns = layer.groups * layer.target_channels * phase_count(layer);
+  const TileRow<T> row(columns * layer.source_channels, volume(blocking.tile, layer.rank) / 2);
+  return layer.constant->forms->form<T>(std::move(key), room(row, columns));
+}
+
+template <class T>
+FilterSpectra<T>::FilterSpectra(const Layer& layer, const Sweep& sweep, const Fft<T>& fft,
+                                Range groups, Range targets, PackedWeights<T>* shared,
                                 double cycles)
     : groups(groups),
       targets(targets),
+      layer_(layer),
       sweep_(sweep),
       fft_(fft),
       phases_(count_of(sweep.phases)),
-      sources_(sweep.layer.source_channels),
+      sources_(layer.source_channels),
       columns_(groups.count * targets.count * phases_),
       row_(columns_ * sources_, fft.points),
-      is_prepared_(sweep.layer.prepared != nullptr && groups.count == sweep.layer.groups &&
-                   targets.count == sweep.layer.target_channels),
-      scratch_(is_prepared_ ? 0 : room()),
+      scratch_(shared != nullptr ? 0 : room(row_, columns_)),
       group_sharpness_(groups.count) {
-  if (is_prepared_) {
-    PreparedWeights& prepared = *sweep.layer.prepared;
-    const std::lock_guard lock(prepared.filling);
-    if (prepared.packed == nullptr) {
-      std::shared_ptr<void> kept(allocate_block(room() * sizeof(T)).data, std::free);
-      fill(static_cast<T*>(kept.get()), cycles);
-      prepared.packed = std::move(kept);
-    }
-    data_ = static_cast<T*>(prepared.packed.get());
+  if (shared != nullptr) {
+    // Nothing is written once it is full.
+    data_ = const_cast<T*>(shared->values([&](T* data) { fill(data, cycles); }));
   } else {
     fill(scratch_.data(), cycles);
   }
@@ -64,7 +83,7 @@ template <class T>
 template <class Body>
 void FilterSpectra<T>::for_each_weight(Index column, Index source, const Body& body) const {
   const Index channel = column / phases_;
-  const T* weights = filter_of<T>(sweep_.layer, groups.begin + channel / targets.count,
+  const T* weights = filter_of<T>(layer_, groups.begin + channel / targets.count,
                                   targets.begin + channel % targets.count, source);
   const Sweep::Phase& phase = sweep_.phases[column % phases_];
   for (Index t = phase.first_tap; t < phase.first_tap + phase.taps; ++t) {

@@ -1,10 +1,13 @@
 // The spectra of the filters of one round: some target channels of some groups.
 #pragma once
 
+#include <memory>
 #include <vector>
 
+#include "conv/fft/blocking.h"
 #include "conv/fft/transform.h"
 #include "conv/tiles/sweep.h"
+#include "conv/weights/shared.h"
 
 namespace convops::cpu {
 
@@ -25,7 +28,14 @@ const T* filter_of(const Layer& layer, Index group, Index target, Index source) 
 template <class T>
 class FilterSpectra {
  public:
-  FilterSpectra(const Sweep& sweep, const Fft<T>& fft, Range groups, Range targets, double cycles);
+  // The form in which plans share the spectra of constant weights. It is null unless the layer has
+  // those, and one round takes them all.
+  static std::shared_ptr<PackedWeights<T>> shared_form(const Layer& layer,
+                                                       const FftBlocking& blocking);
+
+  // With `shared`, the spectra are kept there.
+  FilterSpectra(const Layer& layer, const Sweep& sweep, const Fft<T>& fft, Range groups,
+                Range targets, PackedWeights<T>* shared, double cycles);
 
   // The columns from a target channel on, by their source channels.
   Spectra<T> columns_from(Index group, Index target) const {
@@ -43,10 +53,11 @@ class FilterSpectra {
   Index column(Index group, Index target) const {
     return ((group - groups.begin) * targets.count + target - targets.begin) * phases_;
   }
-  // These follow the spectra, so that prepared weights keep all three.
+  // A scale and a sharpness for each column follow the spectra, so that a shared form has all
+  // three.
+  static Index room(const TileRow<T>& row, Index columns) { return row.room() + 2 * columns; }
   T* scales() const { return data_ + row_.room(); }
   T* sharpnesses() const { return scales() + columns_; }
-  Index room() const { return row_.room() + 2 * columns_; }
 
   void fill(T* data, double cycles);
   void measure_column(Index column) const;
@@ -54,11 +65,11 @@ class FilterSpectra {
   template <class Body>
   void for_each_weight(Index column, Index source, const Body& body) const;
 
+  const Layer& layer_;
   const Sweep& sweep_;
   const Fft<T>& fft_;
   const Index phases_, sources_, columns_;
   const TileRow<T> row_;
-  const bool is_prepared_;
   const Scratch<T> scratch_;
   T* data_ = nullptr;
   std::vector<T> group_sharpness_;

@@ -6,11 +6,16 @@
 
 namespace convops::cpu {
 
-Footprint::Footprint(const Sweep& sweep) : sweep_(sweep), combs_(sweep.phases.size()) {
+Footprint::Footprint(const Layer& layer, const Sweep& sweep)
+    : layer_(layer), sweep_(sweep), combs_(sweep.phases.size()) {
   for (int a = 0; a < sweep.rank; ++a) {
-    const Index spacing = tap_spacing(sweep.layer, a).offset;
-    for (const auto& [first, count] : sweep.tap_runs(a, sweep.layer.axes[a].taps)) {
-      axis_combs_[a].push_back({a, first.phase, first.offset, count, spacing});
+    const Index spacing = tap_spacing(layer, a).offset;
+    for (const auto& [first, count] : sweep.tap_runs(layer, a, layer.axes[a].taps)) {
+      axis_combs_[a].push_back({.axis = a,
+                                .phase = first.phase,
+                                .offset = first.offset,
+                                .teeth = count,
+                                .spacing = spacing});
     }
   }
   for (Index p = 0; p < count_of(combs_); ++p) {
@@ -31,8 +36,8 @@ Footprint::Footprint(const Sweep& sweep) : sweep_(sweep), combs_(sweep.phases.si
 Box Footprint::outputs_to_cover(const Box& box, const Sweep::Phase& phase) const {
   constexpr Index kEdge = 4;
   Box outputs{{}, sweep_.phase_size(box, phase)};
-  for (int a = 0; !sweep_.layer.is_plain_filter() && a < sweep_.rank; ++a) {
-    const Axis& axis = sweep_.layer.axes[a];
+  for (int a = 0; !layer_.is_plain_filter() && a < sweep_.rank; ++a) {
+    const Axis& axis = layer_.axes[a];
     if (axis.taps == 1 || axis.dilation > 1) continue;
     outputs.begin[a] = lesser(kEdge, (outputs.size[a] - 1) / 2);
     outputs.size[a] -= 2 * outputs.begin[a];
@@ -42,7 +47,7 @@ Box Footprint::outputs_to_cover(const Box& box, const Sweep::Phase& phase) const
 
 void Footprint::mark_outputs(const Box& box, Index phase, Marks& marks) const {
   const Point size = sweep_.phase_size(box, sweep_.phases[phase]);
-  const int inner = sweep_.layer.inner();
+  const int inner = layer_.inner();
   marks.clear();
   for_each_position(size, inner, [&](const Point& line) {
     marks.add({dot(line, sweep_.pitch, inner), size[inner]});

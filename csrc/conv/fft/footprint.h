@@ -11,7 +11,7 @@ namespace convops::cpu {
 
 class Footprint {
  public:
-  explicit Footprint(const Sweep& sweep);
+  Footprint(const Layer& layer, const Sweep& sweep);
 
   // Whether every output of a box reads a position for which `is_witness(pixel)` holds. This tries
   // only about one position for each filter's worth of them, and may say no in error.
@@ -78,6 +78,7 @@ class Footprint {
   Box outputs_to_cover(const Box& box, const Sweep::Phase& phase) const;
   void dilate(Index phase, Index direction, Marks& marks, Marks& spare) const;
 
+  const Layer& layer_;
   const Sweep& sweep_;
   std::vector<Comb> axis_combs_[kMaxAxes];  // which hold all the taps
   // For each phase that has taps, the longest comb of each axis, and the longest of those last.

@@ -2,9 +2,9 @@
 // tap's sum at the tap's offset, and boxes add up as spectra.
 #include <atomic>
 
-#include "conv/algorithms.h"
 #include "conv/fft/fft.h"
 #include "conv/fft/windows.h"
+#include "conv/scheduler.h"
 #include "conv/tiles/prefetcher.h"
 #include "conv/underflow.h"
 #include "conv/weights/sums.h"
@@ -18,76 +18,152 @@ namespace {
 Layer target_as_source(Layer layer) {
   layer.source = layer.target;
   layer.padding_mode = PaddingMode::zeros;
-  for (Axis& axis : layer.axes) axis = {axis.target, axis.target};
+  for (Axis& axis : layer.axes) axis = {.source = axis.target, .target = axis.target};
   return layer;
 }
 
-// Returns whether all the results were finite. If not, none is written.
+// What the tasks of one attempt share. A task has one part of the boxes, for a block of target
+// channels.
 template <class T>
-bool try_gradient(const Layer& given, double cycles) {
-  const FftPlan plan = plan_fft(given);
-  const Layer layer = for_planes(given, plan), outputs = target_as_source(layer);
-  const Sweep sweep = tiled_sweep(layer, plan), output_sweep = tiled_sweep(outputs, plan);
-  const Fft<T> fft(plan.tile, layer.rank);
-  const WeightSums<T> sums(layer, plan.parts);
-  const Index sources = layer.source_channels, taps = layer.taps();
-  // As many blocks of target channels as keep the threads level. They do not change the bits.
-  const Index wanted = ceil_div(threads_for(cycles), layer.groups * plan.parts);
-  const Index block = ceil_div(layer.target_channels,
-                               round_up(ceil_div(layer.target_channels, plan.targets), wanted));
-  const Index blocks = ceil_div(layer.target_channels, block);
-  const TileRow<T> row(block * sources, fft.points);
-  std::atomic<bool> finite = true;
+struct Attempt {
+  Attempt(const Layer& given, const FftBlocking& blocking, Index block)
+      : blocking(blocking),
+        block(block),
+        blocks(ceil_div(given.target_channels, block)),
+        layer(for_planes(given, blocking)),
+        outputs(target_as_source(layer)),
+        sweep(tiled_sweep(layer, blocking)),
+        output_sweep(tiled_sweep(outputs, blocking)),
+        fft(blocking.tile, layer.rank),
+        totals(layer, blocking.parts) {}
 
-  parallel_workers(layer.groups * blocks * plan.parts, cycles, [&](TaskQueue& queue) {
-    WindowTiles<T> windows(sweep, fft, plan.bundle, sources);
-    WindowTiles<T> gradients(output_sweep, fft, plan.bundle, plan.chunk);
-    const Scratch<T> spectra(row.room());
-    Prefetcher prefetcher(sweep, kFftPrefetchBytes);
-    const auto fill = [&](WindowTiles<T>& tiles, Range boxes, Range channels) {
-      for (Index i = 0; i < boxes.count; ++i) {
-        tiles.read(i, sweep.box(boxes.begin + i), channels);
-        tiles.transform(i, channels.count, prefetcher.lookahead());
-      }
-    };
-    for (Index task = 0; finite && queue.next(task);) {
-      const Index part = task % plan.parts, group = task / plan.parts / blocks;
-      Range targets = Range::part(task / plan.parts % blocks, block, layer.target_channels);
-      targets.begin += group * layer.target_channels;
-      const Range all = part_of(part, plan.parts, plan.boxes);
-      for_each_part(all, plan.bundle, [&](Range boxes) {
-        check_interrupt();
-        const Range channels{group * sources, sources};
-        if (plan.bundle == 1 && boxes.end() < all.end())
-          prefetcher.aim(boxes.end(), channels, targets);
-        fill(windows, boxes, channels);
-        for_each_part(targets, plan.chunk, [&](Range chunk) {
-          fill(gradients, boxes, chunk);
-          const Index first = (chunk.begin - targets.begin) * sources;
-          fft.kernels.multiply({windows.channels_by_windows(), gradients.channels_by_windows(),
-                                row.matrix(spectra.data(), first, 1, sources), sources, chunk.count,
-                                boxes.count, fft.points, T{1} / fft.points,
-                                boxes.begin > all.begin});
-        });
-      });
-      for (Index i = 0; i < targets.count * sources; ++i) {
-        T* tile = &spectra[i * row.pitch];
-        fft.inverse(row, tile);
-        T* filter = sums.part(part) + (targets.begin * sources + i) * taps;
-        for (const Sweep::Tap& tap : sweep.taps) filter[tap.index] = tile[row.place(tap.pixel)];
-        if (!kernels<RowKernels<T>>().all_finite(filter, taps)) finite = false;
-      }
+  const FftBlocking& blocking;
+  const Index block, blocks;  // target channels, and the blocks of them in a group
+  const Layer layer, outputs;
+  const Sweep sweep, output_sweep;
+  const Fft<T> fft;
+  const WeightSums<T> totals;
+};
+
+template <class T>
+class Worker {
+ public:
+  // It clears `finite` if a result is not.
+  Worker(const Attempt<T>& shared, std::atomic<bool>* finite)
+      : shared_(shared),
+        blocking_(shared.blocking),
+        finite_(*finite),
+        sources_(shared.layer.source_channels),
+        row_(shared.block * sources_, shared.fft.points),
+        windows_(shared.layer, shared.sweep, shared.fft, blocking_.bundle, sources_),
+        gradients_(shared.outputs, shared.output_sweep, shared.fft, blocking_.bundle,
+                   blocking_.chunk),
+        spectra_(row_.room()),
+        prefetcher_(shared.layer, shared.sweep, tuning::prefetch::kFewestFftBytes) {}
+
+  void run(Index task) {
+    if (!finite_) return;
+    const Index part = task % blocking_.parts, block = task / blocking_.parts;
+    const Index group = block / shared_.blocks, group_targets = shared_.layer.target_channels;
+    Range targets = Range::part(block % shared_.blocks, shared_.block, group_targets);
+    targets.begin += group * group_targets;
+    sum_spectra(part_of(part, blocking_.parts, blocking_.boxes), {group * sources_, sources_},
+                targets);
+    write_filters(part, targets);
+  }
+
+ private:
+  void transform(WindowTiles<T>& tiles, Range boxes, Range channels) {
+    for (Index i = 0; i < boxes.count; ++i) {
+      tiles.read(i, shared_.sweep.box(boxes.begin + i), channels);
+      tiles.transform(i, channels.count, prefetcher_.lookahead());
     }
-  });
-  if (finite) sums.add_up();
-  return finite;
+  }
+
+  void sum_spectra(Range boxes, Range sources, Range targets) {
+    const Fft<T>& fft = shared_.fft;
+    for_each_part(boxes, blocking_.bundle, [&](Range bundle) {
+      check_interrupt();
+      if (blocking_.bundle == 1 && bundle.end() < boxes.end()) {
+        prefetcher_.aim(bundle.end(), sources, targets);
+      }
+      transform(windows_, bundle, sources);
+      for_each_part(targets, blocking_.chunk, [&](Range chunk) {
+        transform(gradients_, bundle, chunk);
+        const Index first = (chunk.begin - targets.begin) * sources_;
+        fft.kernels.multiply({.a = windows_.channels_by_windows(),
+                              .b = gradients_.channels_by_windows(),
+                              .c = row_.matrix(spectra_.data(), first, 1, sources_),
+                              .rows = sources_,
+                              .columns = chunk.count,
+                              .depth = bundle.count,
+                              .frequencies = fft.points,
+                              .scale = T{1} / fft.points,
+                              .adds = bundle.begin > boxes.begin});
+      });
+    });
+  }
+
+  void write_filters(Index part, Range targets) {
+    const Index taps = shared_.layer.taps();
+    for (Index i = 0; i < targets.count * sources_; ++i) {
+      T* tile = &spectra_[i * row_.pitch];
+      shared_.fft.inverse(row_, tile);
+      T* filter = shared_.totals.part(part) + (targets.begin * sources_ + i) * taps;
+      for (const Sweep::Tap& tap : shared_.sweep.taps)
+        filter[tap.index] = tile[row_.place(tap.pixel)];
+      if (!kernels<RowKernels<T>>().all_finite(filter, taps)) finite_ = false;
+    }
+  }
+
+  const Attempt<T>& shared_;
+  const FftBlocking& blocking_;
+  std::atomic<bool>& finite_;
+  const Index sources_;
+  const TileRow<T> row_;
+  WindowTiles<T> windows_, gradients_;
+  const Scratch<T> spectra_;
+  Prefetcher prefetcher_;
+};
+
+// The target channels of a task: few enough to keep the threads level. They do not change the bits.
+Index choose_block(const Layer& layer, const FftBlocking& blocking, double cycles) {
+  const Index wanted = ceil_div(threads_for(cycles), layer.groups * blocking.parts);
+  const Index needed = ceil_div(layer.target_channels, blocking.targets);
+  return ceil_div(layer.target_channels, round_up(needed, wanted));
 }
+
+template <class T>
+class FftGradient final : public Schedule {
+ public:
+  FftGradient(const Layer& layer, double cycles)
+      : blocking_(choose_fft_blocking(layer)),
+        block_(choose_block(layer, blocking_, cycles)),
+        cycles_(cycles) {}
+
+  void run(const Layer& layer) const override {
+    if (has_faint_gradient(layer) || !attempt(layer)) run_directly(layer);
+  }
+
+ private:
+  // It fails if a result is not finite.
+  bool attempt(const Layer& layer) const {
+    const Attempt<T> shared(layer, blocking_, block_);
+    std::atomic<bool> finite = true;
+    run_tasks<Worker<T>>(layer.groups * shared.blocks * blocking_.parts, cycles_, shared, &finite);
+    if (finite) shared.totals.add_up();
+    return finite;
+  }
+
+  const FftBlocking blocking_;
+  const Index block_;
+  const double cycles_;
+};
 
 }  // namespace
 
-void fft_gradient(const Layer& layer, double cycles) {
-  const auto attempt = layer.arithmetic == DType::f64 ? try_gradient<double> : try_gradient<float>;
-  if (has_faint_gradient(layer) || !attempt(layer, cycles)) run_directly(layer);
+SchedulePtr schedule_fft_gradient(const Layer& layer, double cycles) {
+  return make_float_schedule<FftGradient>(layer, cycles);
 }
 
 }  // namespace convops::cpu

@@ -1,4 +1,5 @@
-// What the tasks of one round of a forward or transposed pass share, and the tiles that each has.
+// A round computes the target channels whose filters' spectra fit in memory together. This is what
+// its tasks share, and the tiles that each has.
 #pragma once
 
 #include "conv/fft/filters.h"
@@ -9,7 +10,8 @@ namespace convops::cpu {
 
 template <class T>
 struct Round {
-  const FftPlan& plan;
+  const Layer& layer;
+  const FftBlocking& blocking;
   const Sweep& sweep;
   const Fft<T>& fft;
   const Footprint& footprint;
@@ -21,11 +23,12 @@ template <class T>
 class Bundle {
  public:
   explicit Bundle(const Round<T>& round)
-      : windows(round.sweep, round.fft, round.plan.bundle, round.sweep.layer.source_channels),
+      : windows(round.layer, round.sweep, round.fft, round.blocking.bundle,
+                round.layer.source_channels),
         round_(round),
         phases_(count_of(round.sweep.phases)),
-        columns_(round.plan.chunk * phases_),
-        row_(round.plan.bundle * columns_, round.fft.points),
+        columns_(round.blocking.chunk * phases_),
+        row_(round.blocking.bundle * columns_, round.fft.points),
         room_(has_one_filter(round) ? 0 : row_.room()),
         results_(has_one_filter(round) ? windows.front(0, 0) : room_.data()) {}
 
@@ -37,10 +40,15 @@ class Bundle {
   // Fills the results of the first `count` windows, which have been transformed, with spectra.
   void multiply(Index count, Index group, Range chunk) const {
     const Fft<T>& fft = round_.fft;
-    fft.kernels.multiply(
-        {windows.windows_by_channels(), round_.filters.columns_from(group, chunk.begin),
-         row_.matrix(results_, 0, columns_, 1), count, chunk.count * phases_,
-         round_.sweep.layer.source_channels, fft.points, T{1} / fft.points, false});
+    fft.kernels.multiply({.a = windows.windows_by_channels(),
+                          .b = round_.filters.columns_from(group, chunk.begin),
+                          .c = row_.matrix(results_, 0, columns_, 1),
+                          .rows = count,
+                          .columns = chunk.count * phases_,
+                          .depth = round_.layer.source_channels,
+                          .frequencies = fft.points,
+                          .scale = T{1} / fft.points,
+                          .adds = false});
   }
 
   WindowTiles<T> windows;
@@ -48,8 +56,7 @@ class Bundle {
  private:
   // A spectrum that is used once is multiplied in place, which leaves more room in the cache.
   static bool has_one_filter(const Round<T>& round) {
-    return round.sweep.layer.source_channels * round.plan.targets * count_of(round.sweep.phases) ==
-           1;
+    return round.layer.source_channels * round.blocking.targets * count_of(round.sweep.phases) == 1;
   }
 
   const Round<T>& round_;

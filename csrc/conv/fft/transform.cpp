@@ -43,7 +43,7 @@ int outermost_side_above_one(const Point& tile) {
   return static_cast<int>(std::ranges::find_if(tile, [](Index n) { return n > 1; }) - tile.begin());
 }
 
-// The passes of an axis have fewer complex factors than the tile has values along it.
+// The stages of an axis have fewer complex factors than the tile has values along it.
 template <class T>
 Index twiddle_room(const Point& tile, int rank) {
   Index room = 0;
@@ -64,24 +64,28 @@ Fft<T>::Fft(const Point& tile, int rank)
   T* twiddles = twiddles_.data();
   for (int a = 0; a < rank; ++a) {
     twiddles = twiddles_.data() + round_up(twiddles - twiddles_.data(), TileRow<T>::kGap);
-    if (tile[a] > 1) add_axis_passes(a == halved_axis ? half_side : tile[a], pitch[a], twiddles);
+    if (tile[a] > 1) add_axis_stages(a == halved_axis ? half_side : tile[a], pitch[a], twiddles);
   }
-  passes_.back().is_last = true;
+  stages_.back().is_last = true;
 }
 
 // Decimation in frequency. Along the innermost axis it stops at one vector, and lanes have factors
 // of their own.
 template <class T>
-void Fft<T>::add_axis_passes(Index length, Index pitch, T*& twiddles) {
+void Fft<T>::add_axis_stages(Index length, Index pitch, T*& twiddles) {
   const Index width = pitch == 1 ? kernels.lanes : 1;
   // The twist turns by a quarter of the transform's smallest angle for each position.
   const Index turn = 4 * length;
   const RootsOfUnity roots(turn);
   for (Index span = length; span > width;) {
     const int bits = log2_of(span / width), radix = 1 << even_part(bits, 3);
-    const Index step = turn / span, twist = passes_.empty() ? 1 : 0;
+    const Index step = turn / span, twist = stages_.empty() ? 1 : 0;
     span /= radix;
-    passes_.push_back({radix, span * pitch, span > 1 ? twiddles : nullptr, log2_of(pitch), false});
+    stages_.push_back({.radix = radix,
+                       .stride = span * pitch,
+                       .twiddles = span > 1 ? twiddles : nullptr,
+                       .shared_bits = log2_of(pitch),
+                       .is_last = false});
     for (Index first = 0; span > 1 && first < span; first += width) {
       for (Index k = 1 - twist; k < radix; ++k, twiddles += 2 * width) {
         for (Index lane = 0; lane < width; ++lane) {

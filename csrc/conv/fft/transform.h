@@ -44,11 +44,11 @@ class Fft {
 
   // These take the front half of a tile in the row.
   void forward(const TileRow<T>& row, T* tile, Lookahead* ahead = nullptr) const {
-    kernels.forward(passes_.data(), tile, tile + row.imaginary, ahead);
+    kernels.forward(stages_.data(), tile, tile + row.imaginary, ahead);
   }
   void inverse(const TileRow<T>& row, T* tile, T scale = 1, T bias = 0,
                Lookahead* ahead = nullptr) const {
-    kernels.inverse(passes_.data(), tile, tile + row.imaginary, scale, bias, ahead);
+    kernels.inverse(stages_.data(), tile, tile + row.imaginary, scale, bias, ahead);
   }
 
   const FftKernels<T>& kernels;
@@ -57,10 +57,10 @@ class Fft {
   const Index points;     // in half a tile, and so in a spectrum
 
  private:
-  void add_axis_passes(Index length, Index pitch, T*& twiddles);
+  void add_axis_stages(Index length, Index pitch, T*& twiddles);
 
   Scratch<T> twiddles_;
-  std::vector<FftPass<T>> passes_;
+  std::vector<FftStage<T>> stages_;
 };
 
 }  // namespace convops::cpu

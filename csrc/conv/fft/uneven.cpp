@@ -10,18 +10,13 @@
 #include "kernels/rows.h"
 
 namespace convops::cpu {
-namespace {
 
-// Cycles, as measured on Zen 4: for a vector of a tile to be transformed and masked, for a strip to
-// be spread or summed, and for a call of either kernel.
-constexpr double kTransformVector = 30, kSpreadStrip = 4, kSumStrip = 2.5, kStripCall = 20;
-
-}  // namespace
+using namespace tuning::fft;
 
 template <class T>
 UnevenBoxes<T>::UnevenBoxes(const Round<T>& round, Bundle<T>& bundle)
     : round_(round),
-      layer_(round.sweep.layer),
+      layer_(round.layer),
       kernels_(kernels<MagnitudeKernels<T>>()),
       bundle_(bundle),
       sources_(layer_.source_channels),
@@ -29,11 +24,12 @@ UnevenBoxes<T>::UnevenBoxes(const Round<T>& round, Bundle<T>& bundle)
       pixels_(round.sweep.window),
       pitch_(pixels_ + TileRow<T>::kGap),
       reader_(layer_, layer_.source),
-      writer_(round.sweep, {round.sweep.pitch, pitch_, phases_ * pitch_}),
+      writer_(layer_, round.sweep,
+              {.pitch = round.sweep.pitch, .phase_pitch = pitch_, .pixels = phases_ * pitch_}),
       strips_(round.sweep),
       windows_(sources_ * pitch_ + kSlack),
-      sums_(TileRow<T>::kGap + round.plan.chunk * phases_ * pitch_ + kSlack),
-      stars_(sources_),
+      sums_(TileRow<T>::kGap + round.blocking.chunk * phases_ * pitch_ + kSlack),
+      outliers_(sources_),
       open_(phases_, Marks(pixels_)),
       witnessed_(open_),
       values_(pixels_),
@@ -55,8 +51,8 @@ void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk, Lookahead* ah
   }
   set_budgets();
   read(box);
-  const bool even = remove_stars_until_even(box);
-  add_stars();
+  const bool even = remove_outliers_until_even(box);
+  add_outliers();
   if (magnitude_.peak > 0) {
     for (Index p = 0; p < phases_; ++p) round_.footprint.mark_outputs(box, p, open_[p]);
     even ? add_by_transform(open_) : settle_by_levels();
@@ -68,13 +64,13 @@ void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk, Lookahead* ah
 template <class T>
 void UnevenBoxes<T>::set_budgets() {
   const double vectors = pixels_ / round_.fft.kernels.lanes;
-  const double transform = kTransformVector * vectors * (sources_ + chunk_.count * phases_);
+  const double transform = kMaskedVector * vectors * (sources_ + chunk_.count * phases_);
   const double filters = sources_ * chunk_.count, calls = kStripCall * phases_;
-  star_budget_ = transform / (filters * (kSpreadStrip * strips_.count() + calls));
+  outlier_budget_ = transform / (filters * (kSpreadStrip * strips_.count() + calls));
   output_budget_ = transform * phases_ / (filters * (kSumStrip * strips_.count() + calls));
-  // The stars in one window make a chain of additions.
+  // The outliers in one window make a chain of additions.
   if (layer_.taps() * sources_ > kLongestPlainSum) {
-    star_budget_ = lesser(star_budget_, kLongestPlainSum / sources_);
+    outlier_budget_ = lesser(outlier_budget_, kLongestPlainSum / sources_);
   }
 }
 
@@ -103,8 +99,8 @@ bool UnevenBoxes<T>::is_even(const Box& box) const {
 
 // Returns whether one transform of what is left would do.
 template <class T>
-bool UnevenBoxes<T>::remove_stars_until_even(const Box& box) {
-  while (magnitude_.peak > 0 && remove_stars()) {
+bool UnevenBoxes<T>::remove_outliers_until_even(const Box& box) {
+  while (magnitude_.peak > 0 && remove_outliers()) {
     if (is_even(box)) return true;
   }
   return false;
@@ -112,7 +108,7 @@ bool UnevenBoxes<T>::remove_stars_until_even(const Box& box) {
 
 // Removes all the witnesses, or none if they are too many.
 template <class T>
-bool UnevenBoxes<T>::remove_stars() {
+bool UnevenBoxes<T>::remove_outliers() {
   const T least = least_witness_;
   // A piece at a time, since there are often far too many.
   constexpr Index kPiece = 2048;
@@ -122,31 +118,32 @@ bool UnevenBoxes<T>::remove_stars() {
     const Index length = lesser(kPiece, pixels_ - first);
     MarkWord* words = values_.data() + first / kMarksPerWord;
     for (Index s = 0; s < sources_; ++s) kernels_.mark(window(s) + first, length, least, words);
-    count += count_marks(words, length / kMarksPerWord, star_budget_);
-    if (count > star_budget_) return false;
+    count += count_marks(words, length / kMarksPerWord, outlier_budget_);
+    if (count > outlier_budget_) return false;
   }
   for (Index s = 0; s < sources_; ++s) {
     values_.for_each([&](Index pixel) {
       T& value = window(s)[pixel];
-      if (std::abs(value) >= least) stars_[s].push_back({pixel, std::exchange(value, 0)});
+      if (std::abs(value) >= least) outliers_[s].push_back({pixel, std::exchange(value, 0)});
     });
   }
-  star_budget_ -= count;
+  outlier_budget_ -= count;
   measure();
   return count > 0;
 }
 
 template <class T>
-void UnevenBoxes<T>::add_stars() {
+void UnevenBoxes<T>::add_outliers() {
   const auto spread_value = kernels<StripKernels<T>>().spread_value;
   for (Index s = 0; s < sources_; ++s) {
-    for (Index t = 0; !stars_[s].empty() && t < chunk_.count; ++t) {
+    for (Index t = 0; !outliers_[s].empty() && t < chunk_.count; ++t) {
       for (Index p = 0; p < phases_; ++p) {
         const Strips<T> strips = strips_.of(filter(t, s), p);
-        for (const Star& star : stars_[s]) spread_value(strips, star.value, star.pixel, sums(t, p));
+        for (const Outlier& outlier : outliers_[s])
+          spread_value(strips, outlier.value, outlier.pixel, sums(t, p));
       }
     }
-    stars_[s].clear();
+    outliers_[s].clear();
   }
 }
 

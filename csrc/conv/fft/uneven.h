@@ -1,4 +1,4 @@
-// Computes boxes that one transform would blur, such as those with a star or a silence.
+// Computes boxes that one transform would blur, such as those with an outlier or a silence.
 //
 // First, if the largest values are few, they leave the window and their products are added
 // directly. Then the outputs are settled level by level. A transform settles those that have a
@@ -26,7 +26,7 @@ class UnevenBoxes {
 
  private:
   // A value that was taken out of the window.
-  struct Star {
+  struct Outlier {
     Index pixel;
     T value;
   };
@@ -43,9 +43,9 @@ class UnevenBoxes {
   void read(const Box& box);
   void measure();
   bool is_even(const Box& box) const;
-  bool remove_stars_until_even(const Box& box);
-  bool remove_stars();
-  void add_stars();
+  bool remove_outliers_until_even(const Box& box);
+  bool remove_outliers();
+  void add_outliers();
   void settle_by_levels();
   void find_witnessed();
   void drop_unread_values();
@@ -61,9 +61,9 @@ class UnevenBoxes {
   Reader<T> reader_;
   Writer<T> writer_;
   FilterStrips<T> strips_;
-  const Scratch<T> windows_, sums_;       // whole tiles, with gaps between them
-  std::vector<std::vector<Star>> stars_;  // of each source channel
-  std::vector<Marks> open_, witnessed_;   // for each phase; an open output is not yet settled
+  const Scratch<T> windows_, sums_;             // whole tiles, with gaps between them
+  std::vector<std::vector<Outlier>> outliers_;  // of each source channel
+  std::vector<Marks> open_, witnessed_;         // for each phase; an open output is not yet settled
   Marks values_, spare_, all_;
 
   // Of the present box:
@@ -72,8 +72,8 @@ class UnevenBoxes {
   Range chunk_ = {0, 0};
   Magnitude<T> magnitude_;  // of what is left in the window
   T least_witness_ = 0;
-  // How many pixels of stars, or outputs, cost as much as a transform.
-  Index star_budget_ = 0, output_budget_ = 0;
+  // How many pixels of outliers, or outputs, cost as much as a transform.
+  Index outlier_budget_ = 0, output_budget_ = 0;
 };
 
 }  // namespace convops::cpu

@@ -1,26 +1,27 @@
 // From an operand to tiles, and on to their spectra.
 #pragma once
 
-#include "conv/fft/plan.h"
+#include "conv/fft/blocking.h"
 #include "conv/fft/transform.h"
 #include "conv/tiles/reader.h"
 
 namespace convops::cpu {
 
 // The same layer, with the memory orders in which its operands are best moved as planes.
-Layer for_planes(Layer layer, const FftPlan& plan);
+Layer for_planes(Layer layer, const FftBlocking& blocking);
 
 // A sweep whose windows are filled up to the tile with zeros.
-Sweep tiled_sweep(const Layer& layer, const FftPlan& plan);
+Sweep tiled_sweep(const Layer& layer, const FftBlocking& blocking);
 
 // The tiles of some channels of a bundle of windows, by window and then by channel.
 template <class T>
 class WindowTiles {
  public:
-  WindowTiles(const Sweep& sweep, const Fft<T>& fft, Index bundle, Index channels)
+  WindowTiles(const Layer& layer, const Sweep& sweep, const Fft<T>& fft, Index bundle,
+              Index channels)
       : sweep_(sweep),
         fft_(fft),
-        reader_(sweep.layer, sweep.layer.source),
+        reader_(layer, layer.source),
         channels_(channels),
         row_(bundle * channels, fft.points),
         data_(row_.room()) {}

@@ -1,6 +1,8 @@
 #include "conv/tiles/blocking.h"
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 
 #include "core/isa.h"
 #include "core/threads.h"
@@ -9,54 +11,79 @@
 namespace convops::cpu {
 namespace {
 
+using namespace tuning::threads;
+
 // Makes `size` the next smaller even share of `total`, if there is one.
 bool shrink(Index& size, Index total, Index unit) {
   const Index units = ceil_div(size, unit);
   if (units <= 1) return false;
-  size = even_part(ceil_div(total, unit), lesser(units - 1, units * 4 / 5)) * unit;
+  const Index fewer = lesser(units - 1, units * kChannelCutNumerator / kChannelCutDenominator);
+  size = even_part(ceil_div(total, unit), fewer) * unit;
   return true;
 }
 
-double channel_share(const Layer& layer, const Blocking& blocking) {
-  const double groups = lesser(blocking.groups, layer.groups);
-  return groups / layer.groups * lesser(blocking.targets, layer.target_channels) /
-         layer.target_channels;
+// Makes `box` the next smaller one, if there is one.
+bool shrink(Point& box, const Layer& layer, const Granularity& granularity) {
+  const Index before = volume(box, layer.rank);
+  if (before < granularity.steps * kSmallestBox) return false;
+  BoxLimits limits = granularity.box;
+  limits.steps = kBoxCut * before;
+  const Point smaller = choose_box(layer, limits), steps = step_counts(layer);
+  for (int a = 0; a < layer.rank; ++a) {
+    const Index threshold = granularity.thresholds[a];
+    if (steps[a] >= threshold && (smaller[a] < threshold) != (box[a] < threshold)) return false;
+  }
+  box = smaller;
+  return volume(box, layer.rank) < before;
 }
 
-struct Measure {
+struct Load {
   Index tasks;
-  double largest;   // the share of the work that a task has, at most
-  double overhead;  // of tasks so small
+  double largest;       // the share of the work that a task has, at most
+  double overhead = 0;  // of tasks so small
 };
 
-// Cuts until the threads would finish together.
-template <class Measurer, class Cut>
-Blocking balance(Blocking blocking, double cycles, const Measurer& measure, const Cut& cut) {
+// With the boxes and the source channels left whole.
+Load channel_load(const Layer& layer, const Blocking& blocking) {
+  const double groups = lesser(blocking.groups, layer.groups);
+  return {.tasks = ceil_div(layer.groups, blocking.groups) *
+                   ceil_div(layer.target_channels, blocking.targets),
+          .largest = groups / layer.groups * lesser(blocking.targets, layer.target_channels) /
+                     layer.target_channels};
+}
+
+// When the last thread finishes, as a share of the time that one would take.
+double finishing_time(const Load& load, Index threads) {
+  const double in_turns = ceil_div(load.tasks, threads) * load.largest;
+  if (load.tasks < kManyTasks * threads) return in_turns;
+  return std::min(in_turns, 1.0 / threads + load.largest / 2);
+}
+
+// Cuts until the threads would finish together, and returns the best blocking on the way.
+template <class Measure, class Cut>
+Blocking balance(Blocking blocking, double cycles, const Measure& measure, const Cut& cut) {
   const Index threads = threads_for(cycles);
   Blocking best = blocking;
-  // Each cut repeats a little work, and must gain more than that.
-  double least = 1e9, penalty = 1;
-  while (threads > 1 && penalty < least * threads) {
-    const auto [tasks, largest, overhead] = measure(blocking);
-    // Many tasks even out, since the idle threads take over what is left.
-    double time = ceil_div(tasks, threads) * largest;
-    if (tasks >= 4 * threads) time = std::min(time, 1.0 / threads + largest / 2);
-    if (const double cost = time * penalty * (1 + overhead); cost < least)
-      least = cost, best = blocking;
-    if (time * threads < 1.08 || !cut(blocking)) break;
-    penalty *= 1.02;
+  double least = std::numeric_limits<double>::infinity();
+  for (double penalty = 1; threads > 1 && penalty < least * threads; penalty *= kCutPenalty) {
+    const Load load = measure(blocking);
+    const double time = finishing_time(load, threads), cost = time * penalty * (1 + load.overhead);
+    if (cost < least) least = cost, best = blocking;
+    if (time * threads < kBalanced || !cut(blocking)) break;
   }
   return best;
 }
 
 }  // namespace
 
-Registers::Registers(DType arithmetic) : block(kBlockBytes / item_size(arithmetic)) {
-  with_arithmetic(arithmetic, [&]<class T>(T) {
-    const auto& table = kernels<ProductKernels<T>>();
+Registers::Registers(DType arithmetic) : block(tuning::kBlockBytes / item_size(arithmetic)) {
+  with_types(arithmetic, [&]<class Types>(Types) {
+    const auto& table = kernels<
+        ProductKernels<typename Types::Data, typename Types::Weight, typename Types::Sum>>();
     lanes = table.lanes;
     panel = table.lanes * table.panel_vectors;
     tile_rows = table.tile_rows;
+    inner_rows = table.inner_rows;
   });
 }
 
@@ -66,75 +93,52 @@ Index Registers::panel_for(Index columns, Index rows) const {
   return even_part(ceil_div(columns, lanes), widest) * lanes;
 }
 
-Blocking share_out(const Layer& layer, Blocking blocking, const Grain& grain, double cycles) {
+Blocking cut_for_threads(const Layer& layer, const Blocking& blocking,
+                         const Granularity& granularity, double cycles) {
   const Point steps = step_counts(layer);
   const auto measure = [&](const Blocking& b) {
-    double share = channel_share(layer, b);
-    for (int a = 0; a < layer.rank; ++a) share *= 1.0 * lesser(b.box[a], steps[a]) / steps[a];
-    return Measure{Tasks(layer, b, box_count(layer, b.box)).count(), share,
-                   0.15 * grain.steps / volume(b.box, layer.rank)};
-  };
-  const auto cut_box = [&](Blocking& b) {
-    const Index before = volume(b.box, layer.rank);
-    if (before < grain.steps / 4) return false;
-    BoxLimits limits = grain.box;
-    limits.steps = 0.9 * before;
-    const Point box = choose_box(layer, limits);
-    for (int a = 0; a < layer.rank; ++a) {
-      const Index threshold = grain.thresholds[a];
-      if (steps[a] >= threshold && (box[a] < threshold) != (b.box[a] < threshold)) return false;
-    }
-    b.box = box;
-    return volume(b.box, layer.rank) < before;
+    Load load = channel_load(layer, b);
+    load.tasks *= box_count(layer, b.box);
+    for (int a = 0; a < layer.rank; ++a)
+      load.largest *= 1.0 * lesser(b.box[a], steps[a]) / steps[a];
+    load.overhead = kBoxOverhead * granularity.steps / volume(b.box, layer.rank);
+    return load;
   };
   return balance(blocking, cycles, measure, [&](Blocking& b) {
-    if (shrink(b.groups, layer.groups, grain.groups)) return true;
+    if (shrink(b.groups, layer.groups, granularity.groups)) return true;
     const bool box_first =
-        volume(b.box, layer.rank) / grain.steps > 1.0 * b.targets / grain.targets;
-    return (box_first && cut_box(b)) ||
-           (b.groups == 1 && shrink(b.targets, layer.target_channels, grain.targets)) || cut_box(b);
+        volume(b.box, layer.rank) / granularity.steps > 1.0 * b.targets / granularity.targets;
+    return (box_first && shrink(b.box, layer, granularity)) ||
+           (b.groups == 1 && shrink(b.targets, layer.target_channels, granularity.targets)) ||
+           shrink(b.box, layer, granularity);
   });
 }
 
-Blocking share_out(const Layer& layer, Blocking blocking, const Grain& grain, double cycles,
-                   Index parts) {
+Index choose_parts(const Layer& layer, Index boxes, double overhead) {
+  using namespace tuning::parts;
+  const double fit = kFreeParts + kSpareBytes / (layer.weights() * item_size(layer.arithmetic));
+  const double affordable = std::max(kBudget / overhead, overhead < kSecondPartBudget ? 2.0 : 1.0);
+  const double parts = std::min({affordable, kMostParts, fit, 1.0 * boxes});
+  // A power of two divides evenly among the usual numbers of cores.
+  return static_cast<Index>(std::bit_floor(static_cast<unsigned>(std::max(parts, 1.0))));
+}
+
+Blocking cut_channels_for_threads(const Layer& layer, const Blocking& blocking,
+                                  const Granularity& granularity, double cycles, Index parts) {
   const auto measure = [&](const Blocking& b) {
+    const Load channels = channel_load(layer, b);
     const double sources = 1.0 * lesser(b.sources, layer.source_channels) / layer.source_channels;
-    return Measure{Tasks(layer, b, parts).count(), channel_share(layer, b) * sources / parts, 0};
+    return Load{.tasks = channels.tasks * ceil_div(layer.source_channels, b.sources) * parts,
+                .largest = channels.largest * sources / parts};
   };
   return balance(blocking, cycles, measure, [&](Blocking& b) {
-    if (b.groups > 1) return shrink(b.groups, layer.groups, grain.groups);
+    if (b.groups > 1) return shrink(b.groups, layer.groups, granularity.groups);
     const auto cut_targets = [&] {
-      return shrink(b.targets, layer.target_channels, grain.targets);
+      return shrink(b.targets, layer.target_channels, granularity.targets);
     };
     return (b.targets >= b.sources && cut_targets()) ||
-           shrink(b.sources, layer.source_channels, grain.sources) || cut_targets();
+           shrink(b.sources, layer.source_channels, granularity.sources) || cut_targets();
   });
-}
-
-Tasks::Tasks(const Layer& layer, const Blocking& blocking, Index pieces, bool by_channels)
-    : layer_(layer),
-      by_channels_(by_channels),
-      pieces_(pieces),
-      groups_(blocking.groups),
-      sources_(layer.pass == Pass::backward_weight ? blocking.sources : layer.source_channels),
-      targets_(blocking.targets),
-      group_parts_(ceil_div(layer.groups, groups_)),
-      source_parts_(ceil_div(layer.source_channels, sources_)),
-      target_parts_(ceil_div(layer.target_channels, targets_)),
-      count_(pieces * group_parts_ * source_parts_ * target_parts_) {}
-
-Task Tasks::operator[](Index index) const {
-  const auto take = [&](Index parts, Index size, Index total) {
-    const Range range = Range::part(index % parts, size, total);
-    index /= parts;
-    return range;
-  };
-  const Index piece = by_channels_ ? take(pieces_, 1, pieces_).begin : 0;
-  const Range sources = take(source_parts_, sources_, layer_.source_channels);
-  const Range targets = take(target_parts_, targets_, layer_.target_channels);
-  const Range groups = take(group_parts_, groups_, layer_.groups);
-  return {by_channels_ ? piece : index, groups, sources, targets};
 }
 
 }  // namespace convops::cpu

@@ -18,9 +18,7 @@ Range steps_inside(const Layer& layer, int a, Index t, Index steps) {
 }  // namespace
 
 double share_after_skipping(const Layer& layer) {
-  // Regions cost register tiles that are not full, and each a call that needs some work to repay
-  // it.
-  constexpr double kOverhead = 1.15, kFewestPairs = 1024, kMostTaps = 128;
+  using namespace tuning::borders;
   if (layer.padding_mode != PaddingMode::zeros || layer.taps() > kMostTaps ||
       layer.source_channels * layer.target_channels < kFewestPairs) {
     return 1;
@@ -33,11 +31,10 @@ double share_after_skipping(const Layer& layer) {
       inside += steps_inside(layer, a, t, steps[a]).count;
     share *= inside / layer.axes[a].taps / steps[a];
   }
-  return share < 0.95 ? share : 1;
+  return share < kLargestShare ? share : 1;
 }
 
-Borders::Borders(const Sweep& sweep) : rank_(sweep.rank) {
-  const Layer& layer = sweep.layer;
+Borders::Borders(const Layer& layer, const Sweep& sweep) : rank_(sweep.rank) {
   if (share_after_skipping(layer) == 1) return;
   const Point pitch = dense_strides(layer.lengths(&Axis::taps), rank_);
   reaches_.resize(sweep.taps.size());

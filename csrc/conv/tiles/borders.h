@@ -13,7 +13,7 @@ double share_after_skipping(const Layer& layer);
 
 class Borders {
  public:
-  explicit Borders(const Sweep& sweep);
+  Borders(const Layer& layer, const Sweep& sweep);
 
   bool are_skipped() const { return !reaches_.empty(); }
 

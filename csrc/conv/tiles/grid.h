@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "conv/layer.h"
+#include "conv/tuning.h"
 #include "core/isa.h"
+#include "core/scratch.h"
 #include "kernels/transpose.h"
 
 namespace convops::cpu {
@@ -114,8 +116,9 @@ void transpose(const Transpose<T>& job) {
 // fall into different cache sets. Short rows are only rounded to `unit`.
 template <class T>
 Index spread_pitch(Index count, Index unit) {
-  constexpr Index kLine = 64 / sizeof(T);
-  return count <= 4 * kLine ? round_up(count, unit) : (ceil_div(count, kLine) | 1) * kLine;
+  constexpr Index kLine = kCacheLine / sizeof(T);
+  return count <= tuning::moves::kLongestPlainRow * kLine ? round_up(count, unit)
+                                                          : (ceil_div(count, kLine) | 1) * kLine;
 }
 
 }  // namespace convops::cpu

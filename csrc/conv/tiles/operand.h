@@ -11,7 +11,8 @@ class Operand {
  public:
   // A box's window in the source, or its own steps in the target.
   enum Side { source, target };
-  // `rows` are pixels without room to whole vectors.
+  // `planes` has each channel together, and `pixels` each pixel, filled up to whole vectors. `rows`
+  // is `pixels` without the filling, and `panels` has a tile of pixels for each panel of channels.
   enum Form { planes, pixels, rows, panels };
 
   // The form that is cheapest to fill with `channels` channels, for a kernel that takes any.
@@ -23,23 +24,20 @@ class Operand {
                : planes;
   }
 
+  static Index plane_pitch(Index pixel_count, Index lanes) {
+    return spread_pitch<T>(pixel_count, lanes);
+  }
+
   // It holds up to `channels` channels. `unit` is the lanes of a vector, or the width of a panel.
-  Operand(const Sweep& sweep, Side side, Form form, Index channels, Index unit)
+  Operand(const Layer& layer, const Sweep& sweep, Side side, Form form, Index channels, Index unit)
       : sweep_(sweep),
         side_(side),
         form_(form),
         unit_(unit),
         pixels_(side == source ? sweep.window : volume(sweep.size, sweep.rank)),
-        pitch_(form == rows ? channels
-                            : spread_pitch<T>(form == planes   ? pixels_
-                                              : form == pixels ? channels
-                                                               : pixels_ * unit,
-                                              unit)),
-        room_(pitch_ * (form == planes   ? channels
-                        : form == panels ? ceil_div(channels, unit)
-                                         : pixels_) +
-              kSlack),
-        reader_(sweep.layer, side == source ? sweep.layer.source : sweep.layer.target) {}
+        pitch_(choose_pitch(channels)),
+        room_(pitch_ * count_pitches(channels) + kSlack),
+        reader_(layer, side == source ? layer.source : layer.target) {}
 
   // Between the planes, pixels or panels of a copy.
   Index pitch() const { return pitch_; }
@@ -65,6 +63,23 @@ class Operand {
   }
 
  private:
+  Index choose_pitch(Index channels) const {
+    switch (form_) {
+      case planes:
+        return plane_pitch(pixels_, unit_);
+      case pixels:
+        return spread_pitch<T>(channels, unit_);
+      case rows:
+        return channels;
+      case panels:
+        return spread_pitch<T>(pixels_ * unit_, unit_);
+    }
+    __builtin_unreachable();
+  }
+  Index count_pitches(Index channels) const {
+    return form_ == planes ? channels : form_ == panels ? ceil_div(channels, unit_) : pixels_;
+  }
+
   const Sweep& sweep_;
   const Side side_;
   const Form form_;

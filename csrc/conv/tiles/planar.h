@@ -9,11 +9,12 @@ namespace convops::cpu {
 // cut only between vectors.
 inline BoxLimits planar_limits(const Layer& layer, const Registers& registers, double room,
                                double channels, double most_steps) {
-  BoxLimits limits{most_steps, room / channels, 16};
+  BoxLimits limits{
+      .steps = most_steps, .window = room / channels, .aspect = tuning::planes::kAspect};
   const Index length = step_counts(layer)[layer.inner()];
   if (length > registers.panel) {
     limits.granule[layer.inner()] =
-        length > 4 * registers.panel ? registers.panel : registers.lanes;
+        length > tuning::planes::kLongRow * registers.panel ? registers.panel : registers.lanes;
   }
   return limits;
 }
@@ -29,26 +30,27 @@ inline Point trimmed(const Layer& layer, Point box) {
 inline Index group_unit(const Layer& layer) {
   if (!layer.source.interleaved && !layer.target.interleaved) return 1;
   const Index widest = greater(layer.source_channels, layer.target_channels);
-  return even_part(layer.groups, greater(1, 64 / widest));
+  return even_part(layer.groups, greater(1, tuning::planes::kGroupChannels / widest));
 }
 
 // Small planes are taken several units at a time, for as long as they stay in L1. A group holds
 // `held` elements.
 inline Index groups_in_l1(const Layer& layer, const Registers& registers, Index unit, double held) {
-  const Index units = std::max(1.0, registers.block / 12.0 / (unit * held));
+  const Index units = std::max(1.0, registers.block / tuning::kBlocksPerL1 / (unit * held));
   return lesser(layer.groups, even_part(ceil_div(layer.groups, unit), units) * unit);
 }
 
 // Vectors may run on from one row of a window into the next, and waste the lanes in between. This
 // is the choice of how many of the innermost axes they run along.
 struct Flattening {
-  int outer_rank;  // the axes that they do not
+  int outer_rank;  // the outer axes, along which they do not run
   Index span;      // from the first step of a line to just past its last
   Index vectors;   // in a box
   bool gapless;
 };
 
 inline Flattening flatten(const Layer& layer, const Point& box, const Point& extent, Index lanes) {
+  using namespace tuning::planes;
   Flattening best{};
   double least = 0;
   Index span = 1, pitch = 1, steps = 1;
@@ -56,10 +58,12 @@ inline Flattening flatten(const Layer& layer, const Point& box, const Point& ext
     span += (box[a] - 1) * pitch;
     steps *= box[a];
     const Index vectors = volume(box, a) * ceil_div(span, lanes);
-    // Short lines make for narrow register tiles, and gaps for one more copy.
-    const double cost = vectors * (span > 2 * lanes ? 1 : 1.2) * (span == steps ? 1 : 1.06);
-    if (a == layer.inner() || (cost <= least && box[a] > 1))
-      least = cost, best = {a, span, vectors, span == steps};
+    const double cost = vectors * (span > kShortLine * lanes ? 1 : kShortLinePenalty) *
+                        (span == steps ? 1 : kGapPenalty);
+    if (a == layer.inner() || (cost <= least && box[a] > 1)) {
+      least = cost;
+      best = {.outer_rank = a, .span = span, .vectors = vectors, .gapless = span == steps};
+    }
   }
   return best;
 }

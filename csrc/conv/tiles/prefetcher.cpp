@@ -6,7 +6,7 @@
 namespace convops::cpu {
 namespace {
 
-constexpr Index kMostBytes = 2 << 20;
+using namespace tuning::prefetch;
 
 double bytes_of(const Layer& layer, const Tensor& tensor, Index channels, Index Axis::* length) {
   return 1.0 * layer.groups * channels * layer.product(length) * item_size(tensor.dtype);
@@ -14,9 +14,9 @@ double bytes_of(const Layer& layer, const Tensor& tensor, Index channels, Index 
 
 }  // namespace
 
-Prefetcher::Prefetcher(const Sweep& sweep, double fewest_bytes)
+Prefetcher::Prefetcher(const Layer& layer, const Sweep& sweep, double fewest_bytes)
     : sweep_(sweep),
-      layer_(sweep.layer),
+      layer_(layer),
       is_active_(bytes_of(layer_, layer_.source, layer_.source_channels, &Axis::source) +
                      bytes_of(layer_, layer_.target, layer_.target_channels, &Axis::target) >
                  fewest_bytes) {}
@@ -36,16 +36,16 @@ void Prefetcher::aim(const Task& task, Index box) {
       span_of(task.groups, task.targets, layer_.target_channels));
 }
 
-void Prefetcher::aim_past(const Tasks& tasks, Index index) {
-  if (!is_active_ || index + 1 == tasks.count()) return;
-  const Task task = tasks[index + 1];
-  aim(task, layer_.pass == Pass::backward_weight ? tasks.boxes(task, sweep_).begin : task.piece);
+void Prefetcher::aim_past(const Partition& partition, Index index) {
+  if (!is_active_ || index + 1 == partition.tasks.count()) return;
+  const Task task = partition.tasks[index + 1];
+  aim(task, partition.boxes_of(task).begin);
 }
 
-void Prefetcher::aim_past(const Tasks& tasks, Index index, Index box) {
+void Prefetcher::aim_past(const Partition& partition, Index index, Index box) {
   if (!is_active_) return;
-  const Task task = tasks[index];
-  box + 1 < tasks.boxes(task, sweep_).end() ? aim(task, box + 1) : aim_past(tasks, index);
+  const Task task = partition.tasks[index];
+  box + 1 < partition.boxes_of(task).end() ? aim(task, box + 1) : aim_past(partition, index);
 }
 
 void Prefetcher::add_window(const Box& box, Range channels) {
@@ -60,13 +60,13 @@ void Prefetcher::add_window(const Box& box, Range channels) {
     hull.begin[a] = greater(first, 0);
     hull.size[a] = lesser(last + 1, layer_.axes[a].source) - hull.begin[a];
     // A window that is mostly gaps is left to the hardware.
-    if (hull.size[a] <= 0 || hull.size[a] > 3 * sweep_.extent[a] / 2) return;
+    if (hull.size[a] <= 0 || hull.size[a] > kMostGaps * sweep_.extent[a]) return;
   }
   add_box(layer_.source, hull, channels);
 }
 
 void Prefetcher::add_box(const Tensor& tensor, const Box& box, Range channels) {
-  // The channels join the axes, where they lie in memory. Those that follow on make one piece.
+  // The channels join the axes, where they lie in memory. Those that follow on make one span.
   Array region{tensor.at(dot(box.begin, tensor.strides, layer_.rank) +
                          channels.begin * tensor.channel_stride),
                tensor.dtype, layer_.rank + 1};
@@ -77,13 +77,13 @@ void Prefetcher::add_box(const Tensor& tensor, const Box& box, Range channels) {
     region.shape[a + (channel_axis == 0)] = box.size[a];
     region.strides[a + (channel_axis == 0)] = tensor.strides[a];
   }
-  Index piece = 1;
+  Index span = 1;
   int outer = region.rank;
-  while (outer > 0 && (region.strides[outer - 1] == piece || region.shape[outer - 1] == 1)) {
-    piece *= region.shape[--outer];
+  while (outer > 0 && (region.strides[outer - 1] == span || region.shape[outer - 1] == 1)) {
+    span *= region.shape[--outer];
   }
   const Index item = item_size(tensor.dtype);
-  if (piece * item < 32 || region.size() * item > kMostBytes) return;
+  if (span * item < kShortestSpan || region.size() * item > kMostBytes) return;
   starts_.assign(1, 0);
   for (int a = 0; a < outer; ++a) {
     add_axis(starts_, region.shape[a],
@@ -92,7 +92,7 @@ void Prefetcher::add_box(const Tensor& tensor, const Box& box, Range channels) {
   for (const Index start : starts_) {
     const char* first = static_cast<const char*>(region.data) + start * item;
     const Index skew = reinterpret_cast<std::uintptr_t>(first) % kCacheLine;
-    spans_.push_back({first - skew, ceil_div(skew + piece * item, kCacheLine)});
+    spans_.push_back({first - skew, ceil_div(skew + span * item, kCacheLine)});
     lines_ += spans_.back().lines;
   }
 }

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "conv/tiles/blocking.h"
+#include "conv/tiles/partition.h"
 #include "core/scratch.h"
 #include "kernels/lookahead.h"
 #include "kernels/stencil.h"
@@ -15,28 +15,26 @@ namespace convops::cpu {
 
 class Prefetcher {
  public:
-  // Smaller operands are probably in a cache, and listing their lines would cost more than it
-  // saves.
-  static constexpr double kFewestBytes = 8 << 20;
-
-  explicit Prefetcher(const Sweep& sweep, double fewest_bytes = kFewestBytes);
+  // It does nothing unless the operands have more than `fewest_bytes`.
+  Prefetcher(const Layer& layer, const Sweep& sweep,
+             double fewest_bytes = tuning::prefetch::kFewestBytes);
 
   // Starts a new list, of these channels of a box's window and of its target.
   void aim(Index box, Range sources, Range targets);
 
   // Likewise, for the task after `index`, which this thread will most likely get.
-  void aim_past(const Tasks& tasks, Index index);
+  void aim_past(const Partition& partition, Index index);
   // In a weight gradient: for the box that follows `box` of that task.
-  void aim_past(const Tasks& tasks, Index index, Index box);
+  void aim_past(const Partition& partition, Index index, Index box);
 
   // Null when there is nothing to fetch.
   Lookahead* lookahead() { return ahead_.is_done() ? nullptr : &ahead_; }
 
   // Spreads the list over a stencil's work on one box.
-  template <class T>
-  void pace(Stencil<T>& stencil, Index channels, Index lanes) {
+  template <class... Types>
+  void pace(Stencil<Types...>& stencil, Index channels, Index lanes) {
     stencil.ahead = lookahead();
-    const Index blocks = volume(sweep_.size, sweep_.rank) * channels / lanes / 8;
+    const Index blocks = volume(sweep_.size, sweep_.rank) * channels / lanes / kStencilOutputs;
     stencil.ahead_lines = ceil_div(lines_, greater(1, blocks * count_of(sweep_.phases)));
   }
 

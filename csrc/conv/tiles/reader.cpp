@@ -17,7 +17,8 @@ Reader<T>::Reader(const Layer& layer, const Tensor& tensor)
       tensor_(tensor),
       move_(kernels<MoveKernels<T>>()),
       lanes_(kernels<ProductKernels<T>>().lanes) {
-  runs_.reserve(8);
+  constexpr Index kUsualRuns = 8;  // padding, data and padding, for a few phases
+  runs_.reserve(kUsualRuns);
 }
 
 template <class T>
@@ -142,18 +143,31 @@ const T* Reader<T>::flat_start(Index channel) const {
 
 template <class T>
 void Reader<T>::gather_planes(Range channels, T* tile, Index pitch) {
-  move_.gather({tensor_.at(channels.begin * tensor_.channel_stride), tensor_.dtype, lines_.data(),
-                count_of(lines_), runs_.data(), count_of(runs_), tile, line_length_, channels.count,
-                tensor_.channel_stride, pitch});
+  move_.gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
+                .dtype = tensor_.dtype,
+                .lines = lines_.data(),
+                .line_count = count_of(lines_),
+                .runs = runs_.data(),
+                .run_count = count_of(runs_),
+                .target = tile,
+                .target_line = line_length_,
+                .planes = channels.count,
+                .source_plane = tensor_.channel_stride,
+                .target_plane = pitch});
 }
 
 template <class T>
 void Reader<T>::gather_pixels(Range channels, T* tile, Index pitch, Index padded_count) {
   const Run runs[] = {{0, tensor_.channel_stride, channels.count},
                       {kZeros, 0, padded_count - channels.count}};
-  move_.gather({tensor_.at(channels.begin * tensor_.channel_stride), tensor_.dtype,
-                pixel_offsets().data(), pixel_count_, runs, runs[1].count > 0 ? 2 : 1, tile,
-                pitch});
+  move_.gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
+                .dtype = tensor_.dtype,
+                .lines = pixel_offsets().data(),
+                .line_count = pixel_count_,
+                .runs = runs,
+                .run_count = runs[1].count > 0 ? 2 : 1,
+                .target = tile,
+                .target_line = pitch});
 }
 
 template <class T>
@@ -184,12 +198,25 @@ bool Reader<T>::transpose_to_planes(Range channels, T* tile, Index pitch) const 
   const T* first = static_cast<const T*>(tensor_.data) + channels.begin;
   for_each_run([&](Index offset, const Run& run, Index pixel) {
     if (offset != kZeros) {
-      return transpose<T>(
-          {first + offset, run.step, run.count, channels.count, tile + pixel, pitch});
+      return transpose<T>({.source = first + offset,
+                           .source_pitch = run.step,
+                           .rows = run.count,
+                           .columns = channels.count,
+                           .target = tile + pixel,
+                           .target_pitch = pitch});
     }
     const Run zeros{kZeros, 0, run.count};
-    move_.gather(
-        {first, tensor_.dtype, &offset, 1, &zeros, 1, tile + pixel, 0, channels.count, 0, pitch});
+    move_.gather({.source = first,
+                  .dtype = tensor_.dtype,
+                  .lines = &offset,
+                  .line_count = 1,
+                  .runs = &zeros,
+                  .run_count = 1,
+                  .target = tile + pixel,
+                  .target_line = 0,
+                  .planes = channels.count,
+                  .source_plane = 0,
+                  .target_plane = pitch});
   });
   return true;
 }
@@ -205,7 +232,8 @@ bool Reader<T>::transpose_to_pixels(Range channels, T* tile, Index pitch) {
     last = std::max({last, run.offset, end});
     count += run.count;
   }
-  if (!tensor_.holds<T>() || count < 4 || last - first + 1 != count) return false;
+  if (!tensor_.holds<T>() || count < tuning::moves::kFewestTransposed || last - first + 1 != count)
+    return false;
   positions_.assign(count, kZeros);
   for (Index pixel = 0; const Run& run : runs_) {
     for (Index i = 0; run.offset != kZeros && i < run.count; ++i) {
@@ -222,8 +250,13 @@ bool Reader<T>::transpose_to_pixels(Range channels, T* tile, Index pitch) {
       static_cast<const T*>(tensor_.data) + channels.begin * tensor_.channel_stride + first;
   for (const Index line : lines_) {
     if (line != kZeros)
-      transpose<T>({source + line, tensor_.channel_stride, channels.count, count, tile, 0,
-                    positions_.data()});
+      transpose<T>({.source = source + line,
+                    .source_pitch = tensor_.channel_stride,
+                    .rows = channels.count,
+                    .columns = count,
+                    .target = tile,
+                    .target_pitch = 0,
+                    .target_rows = positions_.data()});
     tile += line_length_ * pitch;
   }
   return true;
@@ -244,7 +277,12 @@ Tile<T> Reader<T>::read_planes(Range channels, T* tile, Index pitch) {
     for (Index c = 0; c < channels.count; c += block) {
       const Index count = lesser(block, channels.count - c);
       gather_pixels({channels.begin + c, count}, buffer.data(), block, count);
-      transpose<T>({buffer.data(), block, pixel_count_, count, tile + c * pitch, pitch});
+      transpose<T>({.source = buffer.data(),
+                    .source_pitch = block,
+                    .rows = pixel_count_,
+                    .columns = count,
+                    .target = tile + c * pitch,
+                    .target_pitch = pitch});
     }
   }
   quantize(tile, channels.count, pixel_count_, pitch);
@@ -269,7 +307,12 @@ Tile<T> Reader<T>::read_pixels(Range channels, T* tile, Index pitch) {
       const Index rows = round_up(part.count, lanes_);
       gather_planes({channels.begin + part.begin, part.count}, buffer.data(), plane);
       std::fill(&buffer[part.count * plane], &buffer[rows * plane], T{0});
-      transpose<T>({buffer.data(), plane, rows, pixel_count_, tile + part.begin, pitch});
+      transpose<T>({.source = buffer.data(),
+                    .source_pitch = plane,
+                    .rows = rows,
+                    .columns = pixel_count_,
+                    .target = tile + part.begin,
+                    .target_pitch = pitch});
     });
   }
   quantize(tile, pixel_count_, channels.count, pitch);
@@ -286,9 +329,14 @@ Tile<T> Reader<T>::read_rows(Range channels, T* tile) {
       row_runs_.push_back({run.offset + i * run.step, 1, is_one_piece ? run.count * pitch : pitch});
     }
   }
-  move_.gather({tensor_.at(channels.begin * tensor_.channel_stride), tensor_.dtype, lines_.data(),
-                count_of(lines_), row_runs_.data(), count_of(row_runs_), tile,
-                line_length_ * pitch});
+  move_.gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
+                .dtype = tensor_.dtype,
+                .lines = lines_.data(),
+                .line_count = count_of(lines_),
+                .runs = row_runs_.data(),
+                .run_count = count_of(row_runs_),
+                .target = tile,
+                .target_line = line_length_ * pitch});
   quantize(tile, 1, pixel_count_ * pitch, 0);
   return {tile, pitch, 1};
 }

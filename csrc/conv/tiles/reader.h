@@ -23,12 +23,19 @@ struct Tile {
 template <class T>
 void gather_panels(const void* source, DType dtype, const Index* lines, Index line_count,
                    Index length, T* target, Index width, Index stride) {
-  // A few lines at a time, so that each is read from end to end before long.
   const Run run{0, 1, width};
-  for_each_part({0, line_count}, 8, [&](Range part) {
-    kernels<MoveKernels<T>>().gather({source, dtype, lines + part.begin, part.count, &run, 1,
-                                      target + part.begin * width, width, length / width, width,
-                                      stride});
+  for_each_part({0, line_count}, tuning::moves::kPanelRows, [&](Range part) {
+    kernels<MoveKernels<T>>().gather({.source = source,
+                                      .dtype = dtype,
+                                      .lines = lines + part.begin,
+                                      .line_count = part.count,
+                                      .runs = &run,
+                                      .run_count = 1,
+                                      .target = target + part.begin * width,
+                                      .target_line = width,
+                                      .planes = length / width,
+                                      .source_plane = width,
+                                      .target_plane = stride});
   });
 }
 

@@ -1,8 +1,11 @@
 #include "conv/tiles/sweep.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <tuple>
+
+#include "conv/tuning.h"
 
 namespace convops::cpu {
 
@@ -49,12 +52,14 @@ Point choose_box(const Layer& layer, const BoxLimits& limits) {
     double longest = 0;
     for (int a = 0; a < layer.rank; ++a) {
       const bool free = a != layer.inner() && layer.axes[a].taps == 1 && layer.axes[a].stride == 1;
-      const double length = free ? 1e30 : 1.0 * size[a] / (a == layer.inner() ? limits.width : 1);
+      const double length = free ? std::numeric_limits<double>::infinity()
+                                 : 1.0 * size[a] / (a == layer.inner() ? limits.aspect : 1);
       if (size[a] > granule[a] && length > longest) cut = a, longest = length;
     }
     if (cut < 0) return size;
     const Index units = size[cut] / granule[cut];
-    const Index fewer = std::clamp<Index>(units / std::min(excess, 1.5), 1, units - 1);
+    const Index fewer =
+        std::clamp<Index>(units / std::min(excess, tuning::boxes::kLargestCut), 1, units - 1);
     size[cut] = even_part(ceil_div(steps[cut], granule[cut]), fewer) * granule[cut];
   }
 }
@@ -74,24 +79,26 @@ TapSpacing tap_spacing(const Layer& layer, int a) {
 }
 
 Sweep::Sweep(const Layer& layer, const Point& size, Strides strides)
-    : layer(layer), rank(layer.rank), size(size), steps(step_counts(layer)) {
+    : rank(layer.rank), size(size), steps(step_counts(layer)) {
   for (int a = 0; a < rank; ++a) {
     phase_counts[a] = phase_count(layer, a);
     box_counts_[a] = ceil_div(steps[a], size[a]);
     const Axis& axis = layer.axes[a];
+    target_lengths_[a] = axis.target;
+    source_steps_[a] = layer.transposed() ? 1 : axis.stride;
     const bool keeps_stride =
         strides == kept && !layer.transposed() && axis.dilation == 1 && axis.stride <= axis.taps;
     step_pitch[a] = keeps_stride ? axis.stride : 1;
-    lay_out_axis(a, keeps_stride);
+    lay_out_axis(layer, a, keeps_stride);
   }
   boxes = volume(box_counts_, rank);
   window = volume(extent, rank);
   pitch = dense_strides(extent, rank);
   for (int a = 0; a < rank; ++a) step_pitch[a] *= pitch[a];
-  list_taps();
+  list_taps(layer);
 }
 
-void Sweep::lay_out_axis(int a, bool keeps_stride) {
+void Sweep::lay_out_axis(const Layer& layer, int a, bool keeps_stride) {
   const Axis& axis = layer.axes[a];
   const Index step = layer.transposed() || keeps_stride ? 1 : axis.stride;
   const Index length =
@@ -101,9 +108,17 @@ void Sweep::lay_out_axis(int a, bool keeps_stride) {
   for (Index t = 0; t < axis.taps; ++t) {
     const Index position = t * axis.dilation + axis.origin;
     if (!layer.transposed()) {
-      list.push_back({t, 0, 0, step == 1 ? 0 : t * axis.dilation % step, position});
+      list.push_back({.index = t,
+                      .phase = 0,
+                      .offset = 0,
+                      .family = step == 1 ? 0 : t * axis.dilation % step,
+                      .start = position});
     } else if (const Index phase = floor_mod(position, axis.stride); phase < phase_counts[a]) {
-      list.push_back({t, phase, 0, 0, -floor_div(position, axis.stride)});
+      list.push_back({.index = t,
+                      .phase = phase,
+                      .offset = 0,
+                      .family = 0,
+                      .start = -floor_div(position, axis.stride)});
     }
   }
   if (layer.transposed()) std::reverse(list.begin(), list.end());
@@ -135,7 +150,7 @@ void Sweep::lay_out_axis(int a, bool keeps_stride) {
   if (layer.transposed()) sort_by(&AxisTap::phase);
 }
 
-void Sweep::list_taps() {
+void Sweep::list_taps(const Layer& layer) {
   const Point filter_pitch = dense_strides(layer.lengths(&Axis::taps), rank);
   phases.reserve(volume(phase_counts, rank));
   taps.reserve(layer.taps());
@@ -161,7 +176,7 @@ void Sweep::list_taps() {
   });
 }
 
-std::vector<Sweep::TapRun> Sweep::tap_runs(int a, Index longest) const {
+std::vector<Sweep::TapRun> Sweep::tap_runs(const Layer& layer, int a, Index longest) const {
   const TapSpacing spacing = tap_spacing(layer, a);
   const std::vector<AxisTap>& list = axis_taps[a];
   const auto follows = [&](const AxisTap& p, const AxisTap& q) {
@@ -190,7 +205,7 @@ Box Sweep::target_box(const Box& box) const {
   Box target;
   for (int a = 0; a < rank; ++a) {
     target.begin[a] = box.begin[a] * phase_counts[a];
-    target.size[a] = lesser(box.size[a] * phase_counts[a], layer.axes[a].target - target.begin[a]);
+    target.size[a] = lesser(box.size[a] * phase_counts[a], target_lengths_[a] - target.begin[a]);
   }
   return target;
 }
@@ -199,7 +214,7 @@ Point Sweep::phase_size(const Box& box, const Phase& phase) const {
   Point result = box.size;
   for (int a = 0; a < rank; ++a) {
     const Index last = (box.begin[a] + box.size[a] - 1) * phase_counts[a] + phase.position[a];
-    result[a] -= last >= layer.axes[a].target;
+    result[a] -= last >= target_lengths_[a];
   }
   return result;
 }

@@ -31,7 +31,7 @@ double window_volume(const Layer& layer, const Point& size);
 struct BoxLimits {
   double steps;   // in a box
   double window;  // positions in its window
-  Index width;    // how many times longer than the others the innermost side should be
+  Index aspect;   // how many times longer than the others the innermost side should be
   Point granule = {1, 1, 1, 1, 1, 1, 1};  // of which each side is a multiple
 };
 
@@ -50,13 +50,14 @@ struct Stretch {
   Index start, step, count;
 };
 
+// The tables that all the boxes of a layer share. They hold sizes and strides, and no pointer.
 class Sweep {
  public:
   struct AxisTap {
     Index index;   // in the filter
     Index phase;   // that it adds to
     Index offset;  // in the window
-    Index family;  // taps of one phase and family are evenly spaced in the source
+    Index family;  // its source position modulo the stride, if the window is sorted by that
     Index start;   // the source position that it reads at step 0
   };
   struct Tap {
@@ -80,21 +81,18 @@ class Sweep {
   Sweep(const Layer& layer, const Point& size, Strides strides = removed);
 
   // The taps of axis `a`, by phase, in runs of at most `longest` that have the axis's spacing.
-  std::vector<TapRun> tap_runs(int a, Index longest) const;
+  std::vector<TapRun> tap_runs(const Layer& layer, int a, Index longest) const;
 
   Box box(Index index) const;
   // How far along the source a box's window lies from the first.
-  Index shift(const Box& box, int a) const {
-    return box.begin[a] * (layer.transposed() ? 1 : layer.axes[a].stride);
-  }
+  Index shift(const Box& box, int a) const { return box.begin[a] * source_steps_[a]; }
   // The target positions that a box covers.
   Box target_box(const Box& box) const;
   // The steps of a box in which a phase has a target position.
   Point phase_size(const Box& box, const Phase& phase) const;
 
-  const Layer& layer;
-  const int rank;
-  const Point size, steps;
+  int rank;
+  Point size, steps;                                 // of a box, and of the layer
   Point phase_counts = {}, extent = {}, pitch = {};  // of the window, which is in C order
   Point step_pitch = {};  // in the window: the pitch, unless a stride is kept
   Index boxes = 1, window = 1;
@@ -104,10 +102,11 @@ class Sweep {
   std::vector<Tap> taps;  // by phase
 
  private:
-  void lay_out_axis(int a, bool keeps_stride);
-  void list_taps();
+  void lay_out_axis(const Layer& layer, int a, bool keeps_stride);
+  void list_taps(const Layer& layer);
 
-  Point box_counts_ = {};
+  Point box_counts_ = {}, target_lengths_ = {};
+  Point source_steps_ = {};  // the source positions from one step to the next
 };
 
 // Calls `body(in_window, in_box, length)` for the longest lines of steps, in `part` of a box, that

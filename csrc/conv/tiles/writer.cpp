@@ -1,34 +1,22 @@
 #include "conv/tiles/writer.h"
 
-#include <limits>
-
+#include "conv/tiles/destination.h"
 #include "conv/tiles/reader.h"
 #include "core/isa.h"
 #include "core/scratch.h"
 #include "kernels/rows.h"
 
 namespace convops::cpu {
-namespace {
-
-// Offsets relative to `offset`. A residual comes only with an activation that is a clamp.
-template <class T>
-Finish<T> clamp_and_residual(const Layer& layer, Index offset) {
-  const Activation::Kind kind = layer.activation.kind;
-  const T* residual = static_cast<const T*>(layer.residual);
-  return {residual != nullptr ? residual + offset : nullptr,
-          kind == Activation::relu || kind == Activation::relu6, 0,
-          kind == Activation::relu6 ? 6 : std::numeric_limits<T>::infinity()};
-}
-
-}  // namespace
 
 TileLayout TileLayout::by_phase(const Sweep& sweep) {
   const Index grid = volume(sweep.size, sweep.rank);
-  return {dense_strides(sweep.size, sweep.rank), grid, grid * count_of(sweep.phases)};
+  return {.pitch = dense_strides(sweep.size, sweep.rank),
+          .phase_pitch = grid,
+          .pixels = grid * count_of(sweep.phases)};
 }
 
-TileLayout TileLayout::interlaced(const Sweep& sweep) {
-  TileLayout layout{{}, 0, 1};
+TileLayout TileLayout::in_target_order(const Sweep& sweep) {
+  TileLayout layout{.pitch = {}, .phase_pitch = 0, .pixels = 1};
   for (int a = sweep.rank - 1; a >= 0; --a) {
     layout.pitch[a] = layout.pixels * sweep.phase_counts[a];
     layout.pixels = layout.pitch[a] * sweep.size[a];
@@ -43,38 +31,12 @@ Point TileLayout::phase_strides(const Sweep& sweep) const {
   return strides;
 }
 
-template <class T>
-Writer<T>::Writer(const Sweep& sweep, const TileLayout& layout)
-    : sweep_(sweep), layer_(sweep.layer), layout_(layout), move_(kernels<MoveKernels<T>>()) {}
+template <class Sum>
+Writer<Sum>::Writer(const Layer& layer, const Sweep& sweep, const TileLayout& layout)
+    : sweep_(sweep), layer_(layer), layout_(layout), move_(kernels<MoveKernels<Sum>>()) {}
 
-template <class T>
-bool Writer<T>::kernels_can_finish(const Layer& layer) {
-  if (!layer.target.holds<T>() || !is_clamp(layer.activation)) return false;
-  return !layer.accumulate ||
-         (layer.activation.kind == Activation::none && layer.residual == nullptr);
-}
-
-template <class T>
-Finish<T> Writer<T>::kernel_finish(const Layer& layer, Index offset) {
-  if (layer.accumulate) return {static_cast<const T*>(layer.target.data) + offset};
-  return clamp_and_residual<T>(layer, offset);
-}
-
-template <class T>
-Index Writer<T>::phase_start(const Sweep& sweep, const Box& box, const Sweep::Phase& phase) {
-  return dot(box.begin, step_strides(sweep), sweep.rank) +
-         dot(phase.position, sweep.layer.target.strides, sweep.rank);
-}
-
-template <class T>
-Point Writer<T>::step_strides(const Sweep& sweep) {
-  Point strides = sweep.layer.target.strides;
-  for (int a = 0; a < sweep.rank; ++a) strides[a] *= sweep.phase_counts[a];
-  return strides;
-}
-
-template <class T>
-void Writer<T>::aim(const Box& steps) {
+template <class Sum>
+void Writer<Sum>::aim(const Box& steps) {
   const Box box = sweep_.target_box(steps);
   if (box == box_) return;
   box_ = box;
@@ -83,18 +45,18 @@ void Writer<T>::aim(const Box& steps) {
   const Point& strides = layer_.target.strides;
   fill_offsets(target_lines_, box.size, strides, inner, dot(box.begin, strides, layer_.rank));
   const Point phase_pitch = layout_.phase_strides(sweep_);
-  const bool interlaced = layout_.phase_pitch == 0;
+  const bool in_target_order = layout_.phase_pitch == 0;
   tile_lines_.reserve(target_lines_.size());
   tile_lines_.assign(1, 0);
   for (int a = 0; a < inner; ++a) {
-    const Index phases = interlaced ? 1 : sweep_.phase_counts[a];
-    const Index pitch = interlaced ? phase_pitch[a] : layout_.pitch[a];
+    const Index phases = in_target_order ? 1 : sweep_.phase_counts[a];
+    const Index pitch = in_target_order ? phase_pitch[a] : layout_.pitch[a];
     add_axis(tile_lines_, box.size[a], [&](Index line, Index i) {
       return line + (phases == 1 ? i * pitch : i / phases * pitch + i % phases * phase_pitch[a]);
     });
   }
   line_length_ = box.size[inner];
-  line_phases_ = interlaced ? 1 : sweep_.phase_counts[inner];
+  line_phases_ = in_target_order ? 1 : sweep_.phase_counts[inner];
   if (line_phases_ > 1) return;
   // Rows that follow each other on both sides are one line.
   for (Index i = 1; i < count_of(target_lines_); ++i) {
@@ -108,26 +70,36 @@ void Writer<T>::aim(const Box& steps) {
   tile_lines_.resize(1);
 }
 
-template <class T>
-void Writer<T>::activate(T* tile, Index count) const {
-  if (is_clamp(layer_.activation)) return;
-  kernels<RowKernels<T>>().activate(tile, count, layer_.activation);
+// Value i is of channel `channel + i * channel_step`.
+template <class Sum>
+void Writer<Sum>::rescale(Sum* values, Index count, Index channel, Index channel_step) const {
+  const Sum *scale = static_cast<const Sum*>(layer_.scale),
+            *shift = static_cast<const Sum*>(layer_.shift);
+  kernels<RowKernels<Sum>>().rescale(values, count, scale + channel,
+                                     shift != nullptr ? shift + channel : nullptr, channel_step);
 }
 
-template <class T>
-void Writer<T>::scatter(Scatter<T> job, const std::vector<Index>& lines, Index channel) {
+// A clamp is left to the kernel that stores, which adds the residual first.
+template <class Sum>
+void Writer<Sum>::activate(Sum* tile, Index count) const {
+  if (traits_of(layer_.activation).is_clamp) return;
+  kernels<RowKernels<Sum>>().activate(tile, count, layer_.activation);
+}
+
+template <class Sum>
+void Writer<Sum>::scatter(Scatter<Sum> job, const std::vector<Index>& lines, Index channel) {
   const Index offset = channel * layer_.target.channel_stride;
   job.target = layer_.target.at(offset);
   job.dtype = layer_.target.dtype;
   job.target_lines = lines.data();
   job.line_count = count_of(lines);
-  job.finish = clamp_and_residual<T>(layer_, offset);
+  job.finish = residual_and_clamp<Sum>(layer_, offset);
   job.accumulate = layer_.accumulate;
   move_.scatter(job);
 }
 
-template <class T>
-void Writer<T>::scatter_planes(Range channels, const T* tile, Index pitch) {
+template <class Sum>
+void Writer<Sum>::scatter_planes(Range channels, const Sum* tile, Index pitch) {
   const int inner = layer_.inner();
   scatter({.source = tile,
            .source_lines = tile_lines_.data(),
@@ -141,8 +113,8 @@ void Writer<T>::scatter_planes(Range channels, const T* tile, Index pitch) {
           target_lines_, channels.begin);
 }
 
-template <class T>
-void Writer<T>::scatter_pixels(Range channels, const T* tile, Index pitch) {
+template <class Sum>
+void Writer<Sum>::scatter_pixels(Range channels, const Sum* tile, Index pitch) {
   // Pixels that follow each other on both sides are one line.
   const Tensor& target = layer_.target;
   const bool dense = pitch == channels.count && target.channel_stride == 1 &&
@@ -166,28 +138,44 @@ void Writer<T>::scatter_pixels(Range channels, const T* tile, Index pitch) {
           pixel_targets_, channels.begin);
 }
 
-template <class T>
-void Writer<T>::write_planes(Range channels, T* tile, Index pitch) {
+template <class Sum>
+void Writer<Sum>::write_planes(Range channels, Sum* tile, Index pitch) {
+  for (Index c = 0; layer_.scale != nullptr && c < channels.count; ++c) {
+    rescale(tile + c * pitch, layout_.pixels, channels.begin + c, 0);
+  }
   activate(tile, channels.count * pitch);
   if (!layer_.target.interleaved) return scatter_planes(channels, tile, pitch);
-  const Index block = lesser(channels.count, 2 * kCacheLine / sizeof(T));
-  const Scratch<T> buffer(layout_.pixels * block + kSlack);
+  const Index block = lesser(channels.count, 2 * kCacheLine / sizeof(Sum));
+  const Scratch<Sum> buffer(layout_.pixels * block + kSlack);
   for (Index c = 0; c < channels.count; c += block) {
     const Index count = lesser(block, channels.count - c);
-    transpose<T>({tile + c * pitch, pitch, count, layout_.pixels, buffer.data(), block});
+    transpose<Sum>({.source = tile + c * pitch,
+                    .source_pitch = pitch,
+                    .rows = count,
+                    .columns = layout_.pixels,
+                    .target = buffer.data(),
+                    .target_pitch = block});
     scatter_pixels({channels.begin + c, count}, buffer.data(), block);
   }
 }
 
-template <class T>
-void Writer<T>::write_pixels(Range channels, T* tile, Index pitch) {
+template <class Sum>
+void Writer<Sum>::write_pixels(Range channels, Sum* tile, Index pitch) {
+  for (Index i = 0; layer_.scale != nullptr && i < layout_.pixels; ++i) {
+    rescale(tile + i * pitch, channels.count, channels.begin, 1);
+  }
   activate(tile, layout_.pixels * pitch);
   if (layer_.target.interleaved) return scatter_pixels(channels, tile, pitch);
-  const Index block = kCacheLine / sizeof(T), plane = spread_pitch<T>(layout_.pixels, 1);
-  const Scratch<T> buffer(block * plane + kSlack);
+  const Index block = kCacheLine / sizeof(Sum), plane = spread_pitch<Sum>(layout_.pixels, 1);
+  const Scratch<Sum> buffer(block * plane + kSlack);
   for (Index c = 0; c < channels.count; c += block) {
     const Index count = lesser(block, channels.count - c);
-    transpose<T>({tile + c, pitch, layout_.pixels, count, buffer.data(), plane});
+    transpose<Sum>({.source = tile + c,
+                    .source_pitch = pitch,
+                    .rows = layout_.pixels,
+                    .columns = count,
+                    .target = buffer.data(),
+                    .target_pitch = plane});
     scatter_planes({channels.begin + c, count}, buffer.data(), plane);
   }
 }

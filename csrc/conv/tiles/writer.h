@@ -1,4 +1,5 @@
-// Takes tiles of sums, bias included, through the rest of the epilogue and into the target.
+// Takes tiles of sums, bias included, through the rest of the epilogue and into the target, which
+// may be of another type.
 #pragma once
 
 #include <vector>
@@ -11,14 +12,14 @@ namespace convops::cpu {
 // Where the steps of each phase of a box lie in a tile. Lengths are in pixels.
 struct TileLayout {
   Point pitch;  // between steps
-  Index
-      phase_pitch;  // from one phase to the next, in C order of the phases, or 0 if they interlace
-  Index pixels;     // in all
+  // From one phase to the next, in C order of the phases. It is 0 in the target's own order.
+  Index phase_pitch;
+  Index pixels;  // in all
 
   // One phase after another, so that vectors can run along the steps.
   static TileLayout by_phase(const Sweep& sweep);
-  // In the target's own order.
-  static TileLayout interlaced(const Sweep& sweep);
+  // With the phases of each step together, as the target has them.
+  static TileLayout in_target_order(const Sweep& sweep);
 
   Point phase_strides(const Sweep& sweep) const;
   Index phase_start(const Sweep& sweep, Index phase) const {
@@ -26,36 +27,29 @@ struct TileLayout {
   }
 };
 
-template <class T>
+template <class Sum>
 class Writer {
  public:
-  Writer(const Sweep& sweep, const TileLayout& layout);
+  Writer(const Layer& layer, const Sweep& sweep, const TileLayout& layout);
 
-  // Whether a kernel can do the whole epilogue, and so write to the target itself.
-  static bool kernels_can_finish(const Layer& layer);
-  // What such a kernel applies, when its output starts at `offset` in the target.
-  static Finish<T> kernel_finish(const Layer& layer, Index offset);
-
-  // Where a phase of a box starts in the target, and how far apart its steps are.
-  static Index phase_start(const Sweep& sweep, const Box& box, const Sweep::Phase& phase);
-  static Point step_strides(const Sweep& sweep);
-
+  // Chooses the steps that the next tiles hold.
   void aim(const Box& box);
 
   // These may change the tile, which is followed by kSlack elements.
-  void write_planes(Range channels, T* tile, Index pitch);
-  void write_pixels(Range channels, T* tile, Index pitch);
+  void write_planes(Range channels, Sum* tile, Index pitch);
+  void write_pixels(Range channels, Sum* tile, Index pitch);
 
  private:
-  void scatter_planes(Range channels, const T* tile, Index pitch);
-  void scatter_pixels(Range channels, const T* tile, Index pitch);
-  void scatter(Scatter<T> job, const std::vector<Index>& lines, Index channel);
-  void activate(T* tile, Index count) const;
+  void scatter_planes(Range channels, const Sum* tile, Index pitch);
+  void scatter_pixels(Range channels, const Sum* tile, Index pitch);
+  void scatter(Scatter<Sum> job, const std::vector<Index>& lines, Index channel);
+  void rescale(Sum* values, Index count, Index channel, Index channel_step) const;
+  void activate(Sum* tile, Index count) const;
 
   const Sweep& sweep_;
   const Layer& layer_;
   const TileLayout layout_;
-  const MoveKernels<T>& move_;
+  const MoveKernels<Sum>& move_;
   // Where each row of the box starts, and for an interleaved target each piece of one.
   std::vector<Index> tile_lines_, target_lines_;
   std::vector<Index> pixel_sources_, pixel_targets_;

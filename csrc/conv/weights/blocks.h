@@ -1,142 +1,128 @@
-// Where packed weights are kept.
+// How a task gets its blocks of packed weights.
 //
 // Each thread packs what it needs for itself. That repeats some work, but a shared copy would be
 // rewritten on every call while other cores still held its lines, which costs far more. Only
-// weights that are prepared once are shared.
+// constant weights, which are packed once, are shared.
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "conv/tiles/blocking.h"
+#include "conv/weights/key.h"
+#include "conv/weights/layout.h"
 #include "core/scratch.h"
 #include "core/threads.h"
 
 namespace convops::cpu {
 
-// Packed weights come in blocks, each of one group, `depth` source channels and a panel of `width`
-// target channels, with `points` values for each pair where the filter has its taps.
-struct PackedLayout {
-  Index points, depth, width;
-
-  Index block_size() const { return points * depth * width; }
-  Index panel_size(const Layer& layer) const { return layer.source_channels * points * width; }
-  Index panels(const Layer& layer) const { return ceil_div(layer.target_channels, width); }
-  Index size(const Layer& layer) const { return layer.groups * panels(layer) * panel_size(layer); }
-
-  // Whether the layer's own PreparedWeights hold all the blocks.
-  bool is_prepared(const Layer& layer) const {
-    const double spare = (4 << 20) / item_size(layer.arithmetic);
-    return layer.prepared != nullptr && size(layer) <= 6.5 * layer.weights() + spare;
+// A schedule's hold on all the blocks of a layer, if they are shared.
+template <class Weight>
+class SharedBlocks {
+ public:
+  // `make_key()` names all but the layout. It is called only if the blocks are shared.
+  template <class MakeKey>
+  SharedBlocks(const Layer& layer, const PackedLayout& layout, const MakeKey& make_key)
+      : layout_(layout) {
+    if (!layout.is_shared(layer)) return;
+    FormKey key = make_key();
+    key.insert(key.end(), {layout.points, layout.depth, layout.width, layout.pitch});
+    form_ = layer.constant->forms->form<Weight>(std::move(key), layout.size(layer));
   }
-};
 
-// What a thread keeps from one task to the next.
-enum class Keep { nothing, its_channels, everything };
-
-struct Teams {
-  Index targets;  // of a task
-  Keep keep;
-  // A task that gives up steps repeats no packing, or at least less than it would repeat otherwise.
-  bool cuts_boxes;
-  Index sharers;  // the threads of a team
-
-  // With so few boxes no thread meets a block twice, and one buffer, which stays in L2, serves for
-  // all.
-  Keep keep_for(Index boxes) const { return boxes > sharers ? keep : Keep::nothing; }
-};
-
-// As shares of the whole work:
-struct TeamCosts {
-  double packing;  // all the weights
-  double reading;  // all the source
-};
-
-// Threads that share target channels each pack their weights, and threads that do not each read the
-// source. This weighs the two. A thread already has `scratch` elements.
-Teams form_teams(const Layer& layer, const PackedLayout& layout, const Blocking& blocking,
-                 const TeamCosts& costs, double scratch, double cycles);
-
-// The elements of packed weights that each of so many threads may keep.
-double room_for_weights(const Layer& layer, double scratch, Index threads);
-
-// `make_packer()` gives an object with PanelPacker's `pack`.
-template <class T, class MakePacker>
-const T* prepared_weights(const Layer& layer, const PackedLayout& layout,
-                          const MakePacker& make_packer) {
-  if (!layout.is_prepared(layer)) return nullptr;
-  const std::lock_guard lock(layer.prepared->filling);
-  if (layer.prepared->packed == nullptr) {
-    std::shared_ptr<void> packed(allocate_block(layout.size(layer) * sizeof(T)).data, std::free);
-    const Index panels = layout.panels(layer);
-    parallel_workers(layer.groups * panels, layout.size(layer), [&](TaskQueue& queue) {
-      auto packer = make_packer();
-      for (Index i = 0; queue.next(i);) {
-        T* panel = static_cast<T*>(packed.get()) + i * layout.panel_size(layer);
-        for_each_part({0, layer.source_channels}, layout.depth, [&](Range sources) {
-          packer.pack(i / panels, sources,
-                      Range::part(i % panels, layout.width, layer.target_channels),
-                      panel + sources.begin * layout.points * layout.width, layout.width, 0);
-        });
-      }
+  // Null if they are not shared. The first call packs them, with a Packer(layer, arguments...) on
+  // each thread.
+  template <class Packer, class... Arguments>
+  const Weight* get(const Layer& layer, const Arguments&... arguments) const {
+    if (form_ == nullptr) return nullptr;
+    return form_->values([&](Weight* packed) {
+      const Index panels = layer.groups * layout_.panels(layer);
+      parallel_workers(panels, layout_.size(layer), [&](TaskQueue& queue) {
+        Packer packer(layer, arguments...);
+        for (Index i = 0; queue.next(i);) {
+          pack_panel(layer, packer, i, packed + i * layout_.panel_size(layer));
+        }
+      });
     });
-    layer.prepared->packed = std::move(packed);
   }
-  return static_cast<const T*>(layer.prepared->packed.get());
-}
 
-// One thread's way to the blocks, which it packs as it first meets them.
-template <class T, class Packer>
-class PackedWeights {
+ private:
+  template <class Packer>
+  void pack_panel(const Layer& layer, Packer& packer, Index index, Weight* panel) const {
+    const Index panels = layout_.panels(layer);
+    const Range targets = Range::part(index % panels, layout_.width, layer.target_channels);
+    for_each_part({0, layer.source_channels}, layout_.depth, [&](Range sources) {
+      packer.pack(index / panels, sources, targets,
+                  panel + sources.begin * layout_.points * layout_.pitch, layout_.pitch, 0);
+    });
+  }
+
+  const PackedLayout layout_;
+  std::shared_ptr<PackedWeights<Weight>> form_;
+};
+
+// What a thread's own blocks need room for.
+struct BlockDemand {
+  Retention retention;
+  Index task_panels;  // of all the groups of a task
+  Index at_once;      // the blocks that one call of `find` asks for
+};
+
+// One thread's way to the blocks: the shared ones, or its own, which it packs as it meets them.
+template <class Weight, class Packer>
+class WeightBlocks {
  public:
   // Blocks of successive panels, or of successive groups of one panel each, are a stride apart.
   struct Blocks {
-    const T* data;
+    const Weight* data;
     Index stride;
   };
 
-  // `find` is asked for at most `most_blocks` at a time. The last arguments are the packer's.
+  // The last arguments are the packer's.
   template <class... Arguments>
-  PackedWeights(const Layer& layer, const PackedLayout& layout, const Blocking& blocking, Keep keep,
-                Index most_blocks, const T* prepared, const Arguments&... arguments)
+  WeightBlocks(const Layer& layer, const PackedLayout& layout, const BlockDemand& demand,
+               const Weight* shared, const Arguments&... arguments)
       : layer_(layer),
         layout_(layout),
-        keep_(keep),
-        prepared_(prepared),
-        panels_(keep == Keep::everything ? layer.groups * layout.panels(layer)
-                                         : blocking.groups * blocking.targets / layout.width),
-        room_(prepared != nullptr     ? 0
-              : keep == Keep::nothing ? most_blocks * layout.block_size()
-                                      : panels_ * layout.panel_size(layer)) {
-    if (prepared == nullptr) packer_.emplace(layer, arguments...);
+        retention_(demand.retention),
+        shared_(shared),
+        retained_panels_(retention_ == Retention::all_channels ? layer.groups * layout.panels(layer)
+                                                               : demand.task_panels),
+        room_(shared != nullptr               ? 0
+              : retention_ == Retention::none ? demand.at_once * layout.block_size()
+                                              : retained_panels_ * layout.panel_size(layer)) {
+    if (shared == nullptr) packer_.emplace(layer, arguments...);
   }
 
-  void start(const Task& task) {
-    const Index first =
-        keep_ == Keep::everything ? 0 : panel_of(task.groups.begin, task.targets.begin);
-    if (prepared_ == nullptr && keep_ != Keep::nothing && first != first_)
-      depths_.assign(panels_, 0);
-    first_ = first;
+  // Begins a task, whose first channel is this one of this group.
+  void start(Index group, Index target) {
+    if (shared_ != nullptr || retention_ == Retention::none) return;
+    const Index first = retention_ == Retention::all_channels ? 0 : panel_of(group, target);
+    if (first != first_retained_) packed_depths_.assign(retained_panels_, 0);
+    first_retained_ = first;
   }
 
   // Within a task, each panel's source channels must be asked for in order.
   Blocks find(Range groups, Range sources, Range targets) {
-    Index panel = panel_of(groups.begin, targets.begin);
-    const Index skip = sources.begin * layout_.points * layout_.width;
-    const bool keeps = prepared_ != nullptr || keep_ != Keep::nothing;
-    const Index stride = keeps ? layout_.panel_size(layer_) : layout_.block_size();
-    if (prepared_ != nullptr) return {prepared_ + panel * stride + skip, stride};
-    panel -= first_;
-    T* const first = room_.data() + (keeps ? panel * stride + skip : 0);
-    const Index panels = ceil_div(targets.count, layout_.width);
-    for (Index g = 0; g < groups.count; ++g) {
-      if (keeps) {
-        Index* depths = &depths_[panel + g];
-        if (*std::min_element(depths, depths + panels) >= sources.end()) continue;
-        for (Index i = 0; i < panels; ++i) depths[i] = greater(depths[i], sources.end());
+    if (shared_ == nullptr && retention_ == Retention::none) {
+      const Index stride = layout_.block_size();
+      for (Index g = 0; g < groups.count; ++g) {
+        packer_->pack(groups.begin + g, sources, targets, &room_[g * stride], layout_.pitch,
+                      stride);
       }
-      packer_->pack(groups.begin + g, sources, targets, first + g * stride, layout_.width, stride);
+      return {room_.data(), stride};
+    }
+    const Index panel = panel_of(groups.begin, targets.begin), stride = layout_.panel_size(layer_);
+    const Index within_panel = sources.begin * layout_.points * layout_.pitch;
+    if (shared_ != nullptr) return {shared_ + panel * stride + within_panel, stride};
+
+    const Index retained = panel - first_retained_;
+    Weight* const first = &room_[retained * stride + within_panel];
+    for (Index g = 0; g < groups.count; ++g) {
+      if (!mark_packed({retained + g, ceil_div(targets.count, layout_.width)}, sources)) continue;
+      packer_->pack(groups.begin + g, sources, targets, first + g * stride, layout_.pitch, stride);
     }
     return {first, stride};
   }
@@ -146,15 +132,25 @@ class PackedWeights {
     return group * layout_.panels(layer_) + target / layout_.width;
   }
 
+  // Returns whether any of these retained panels lacked these source channels.
+  bool mark_packed(Range panels, Range sources) {
+    bool lacked = false;
+    for (Index i = panels.begin; i < panels.end(); ++i) {
+      lacked |= packed_depths_[i] < sources.end();
+      packed_depths_[i] = greater(packed_depths_[i], sources.end());
+    }
+    return lacked;
+  }
+
   const Layer& layer_;
   const PackedLayout layout_;
-  const Keep keep_;
-  const T* const prepared_;
-  const Index panels_;  // that are kept
-  const Scratch<T> room_;
+  const Retention retention_;
+  const Weight* const shared_;
+  const Index retained_panels_;
+  const Scratch<Weight> room_;
   std::optional<Packer> packer_;
-  std::vector<Index> depths_;  // to which each kept panel is packed
-  Index first_ = -1;
+  std::vector<Index> packed_depths_;  // the source channels that each retained panel has
+  Index first_retained_ = -1;
 };
 
 }  // namespace convops::cpu

@@ -65,22 +65,47 @@ void PanelPacker<T>::pack_panel(Index group, Range sources, Range targets, T* pa
     add_axis(rows_, taps, [&](Index row, Index t) { return row + places_[t] * depth * pitch; });
   }
   if (!copies_rows && taps_are_dense_ && (filter.source_stride == taps || depth == 1)) {
-    transpose<T>({weights, filter.target_stride, width, depth * taps, panel, 0, rows_.data()});
+    transpose<T>({.source = weights,
+                  .source_pitch = filter.target_stride,
+                  .rows = width,
+                  .columns = depth * taps,
+                  .target = panel,
+                  .target_pitch = 0,
+                  .target_rows = rows_.data()});
   } else if (!copies_rows && taps_are_dense_ && taps > 1) {
-    transpose<T>({weights, filter.target_stride, width, taps, panel, 0, rows_.data(), depth,
-                  filter.source_stride, pitch});
+    transpose<T>({.source = weights,
+                  .source_pitch = filter.target_stride,
+                  .rows = width,
+                  .columns = taps,
+                  .target = panel,
+                  .target_pitch = 0,
+                  .target_rows = rows_.data(),
+                  .count = depth,
+                  .source_stride = filter.source_stride,
+                  .target_stride = pitch});
   } else {
     for (Index t = 0; t < taps; ++t) {
       const T* tap = weights + offsets_[t];
       if (!copies_rows && filter.source_stride == 1) {
-        transpose<T>({tap, filter.target_stride, width, depth, panel + rows_[t], pitch});
+        transpose<T>({.source = tap,
+                      .source_pitch = filter.target_stride,
+                      .rows = width,
+                      .columns = depth,
+                      .target = panel + rows_[t],
+                      .target_pitch = pitch});
         continue;
       }
 
       const Run run{0, filter.target_stride, width};
 
-      move_.gather(
-          {tap, filter.dtype, source_rows(depth), depth, &run, 1, panel + rows_[t], pitch});
+      move_.gather({.source = tap,
+                    .dtype = filter.dtype,
+                    .lines = source_rows(depth),
+                    .line_count = depth,
+                    .runs = &run,
+                    .run_count = 1,
+                    .target = panel + rows_[t],
+                    .target_line = pitch});
     }
   }
   if (layer_.log_quantize) {

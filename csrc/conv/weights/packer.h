@@ -9,12 +9,12 @@
 namespace convops::cpu {
 
 // Makes panels laid out as [tap][source channel][target channel], with zeros up to whole vectors.
-// The filter must be of the arithmetic type.
+// The filter must be of type T.
 template <class T>
 class PanelPacker {
  public:
   // `order` lists taps by their index in a C-order filter. Those that it leaves out come last.
-  PanelPacker(const Layer& layer, const std::vector<Index>& order);
+  explicit PanelPacker(const Layer& layer, const std::vector<Index>& order = {});
 
   // Targets beyond the `pitch` of one panel go into further panels, `stride` apart.
   void pack(Index group, Range sources, Range targets, T* panel, Index pitch, Index stride);

@@ -10,9 +10,6 @@
 
 namespace convops::cpu {
 
-// How many parts to cut `boxes` into, if each part costs `overhead` of the whole work.
-Index choose_parts(const Layer& layer, Index boxes, double overhead);
-
 template <class T>
 class WeightSums {
  public:

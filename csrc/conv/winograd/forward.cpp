@@ -2,28 +2,32 @@
 // once, and then for each panel of target channels multiplies, transforms back and writes.
 #include <cmath>
 
-#include "conv/algorithms.h"
+#include "conv/gemm/gemm.h"
 #include "conv/tiles/prefetcher.h"
 #include "conv/tiles/writer.h"
 #include "conv/underflow.h"
+#include "conv/weights/blocks.h"
+#include "conv/weights/split.h"
+#include "conv/winograd/blocking.h"
 #include "conv/winograd/packer.h"
-#include "conv/winograd/plan.h"
 #include "conv/winograd/points.h"
+#include "conv/winograd/winograd.h"
 #include "core/isa.h"
 #include "kernels/product.h"
 #include "kernels/rows.h"
 
 namespace convops::cpu {
-
 namespace {
+
+using namespace tuning::winograd;
 
 // A NaN, an infinity or an overflow spoils its whole tile, and underflow a faint sample. This
 // replaces those results by direct sums, and leaves the rest, so that none depends on where the
 // boxes were cut.
 template <class T>
-void repair(const Sweep& sweep, const TileLayout& layout, const FaintSamples& faint,
-            const Box& steps, Range groups, Range targets, T* tile, Index pitch) {
-  const Layer& layer = sweep.layer;
+void repair(const Layer& layer, const Sweep& sweep, const TileLayout& layout,
+            const FaintSamples& faint, const Box& steps, Range groups, Range targets, T* tile,
+            Index pitch) {
   const Box box = sweep.target_box(steps);
   const Point strides = dense_strides(box.size, layer.rank, targets.count);
   const Point in_tile = scaled(layout.phase_strides(sweep), pitch);
@@ -32,9 +36,13 @@ void repair(const Sweep& sweep, const TileLayout& layout, const FaintSamples& fa
     Layer part = layer.slice_channels(group, targets.begin, targets.count);
     for (int a = 0; a < layer.rank; ++a) part = part.slice_target(a, box.begin[a], box.size[a]);
     const void* bias = part.bias;
-    part = part.sums_into({sums.data(), kArithmeticType<T>, 1, strides, true});
+    part = part.sums_into({.data = sums.data(),
+                           .dtype = layer.arithmetic,
+                           .channel_stride = 1,
+                           .strides = strides,
+                           .interleaved = true});
     part.bias = bias;
-    gemm_channels(part, 0);
+    kGemmChannels.schedule(part, /*cycles=*/0)->run(part);
     for_each_position(box.size, layer.rank, [&](const Point& position) {
       const T* direct = &sums[dot(position, strides, layer.rank)];
       T* values = tile + dot(position, in_tile, layer.rank);
@@ -46,50 +54,130 @@ void repair(const Sweep& sweep, const TileLayout& layout, const FaintSamples& fa
   }
 }
 
-template <class T>
+struct Choices {
+  PackedLayout packed;
+  Blocking blocking;
+  Retention retention;
+  Tasks::Neighbours neighbours;
+};
+
+Choices choose(const Layer& layer, const WinogradShape& shape, double cycles) {
+  const Registers registers(layer.arithmetic);
+  const WinogradBlocking uncut(layer, shape, registers);
+  const SplitCosts costs{.packing = kPackPoint * shape.points / shape.products,
+                         .reading = kReadSource / layer.target_channels};
+  const ChannelSplit split =
+      split_channels(layer, uncut.packed, uncut.blocking, costs, uncut.scratch, cycles);
+  Blocking blocking = uncut.blocking;
+  blocking.targets = split.targets;
+
+  const bool streams_weights = uncut.packed.panel_size(layer) > kStreamedBlocks * registers.block;
+  const double tiles = !split.prefers_small_boxes ? kTaskTilesToRepack
+                       : streams_weights          ? kTaskTilesToStream
+                                                  : kTaskTiles;
+  const Granularity granularity{.targets = uncut.packed.width,
+                                .steps = tiles * volume(shape.tile, layer.rank),
+                                .box = uncut.limits};
+  blocking = cut_for_threads(layer, blocking, granularity, cycles);
+  return {.packed = uncut.packed,
+          .blocking = blocking,
+          .retention = split.retention_for(box_count(layer, blocking.box)),
+          .neighbours = split.retention == Retention::all_channels ? Tasks::share_boxes
+                                                                   : Tasks::share_channels};
+}
+
+// Transformed weights depend on which taps each piece has, and on the points of its tile.
+FormKey key_of_points(const Layer& layer, const WinogradTiling& tiling) {
+  FormKey key = start_key(FormKind::winograd_points, layer);
+  key.push_back(count_of(tiling.pieces));
+  for (const Piece& piece : tiling.pieces) {
+    for (int a = 0; a < layer.rank; ++a) {
+      if (layer.axes[a].taps > 1) key.insert(key.end(), {piece.taps[a], piece.points[a]});
+    }
+  }
+  key.insert(key.end(), tiling.tap_order.begin(), tiling.tap_order.end());
+  return key;
+}
+
+template <class Types>
+class Worker;
+
+template <class Types>
+struct Winograd final : Schedule {
+  using Weight = typename Types::Weight;
+
+  Winograd(const Layer& layer, double cycles, const WinogradShape& shape)
+      : choices(choose(layer, shape, cycles)),
+        partition(
+            partition_boxes(layer, choices.blocking, cycles, Sweep::removed, choices.neighbours)),
+        tiling(layer, partition.sweep, shape),
+        shared(layer, choices.packed, [&] { return key_of_points(layer, tiling); }) {}
+
+  void run(const Layer& layer) const override {
+    const FaintSamples faint(layer);
+    const Weight* weights = shared.template get<PointPacker<Weight>>(
+        layer, tiling, choices.packed, Registers(layer.arithmetic).lanes);
+    run_tasks<Worker<Types>>(partition, layer, *this, weights, faint);
+  }
+
+  const Choices choices;
+  const Partition partition;
+  const WinogradTiling tiling;
+  const SharedBlocks<Weight> shared;
+};
+
+template <class Types>
 class Worker {
+  using Data = typename Types::Data;
+  using Weight = typename Types::Weight;
+  using Sum = typename Types::Sum;
+
  public:
-  Worker(const Sweep& sweep, const WinogradTiling& tiling, const WinogradPlan& plan, Keep keep,
-         const T* prepared, const FaintSamples& faint)
-      : layer_(sweep.layer),
-        sweep_(sweep),
-        tiling_(tiling),
+  Worker(const Layer& layer, const Winograd<Types>& schedule, const Weight* shared,
+         const FaintSamples& faint)
+      : layer_(layer),
+        partition_(schedule.partition),
+        sweep_(partition_.sweep),
+        blocking_(partition_.blocking),
+        tiling_(schedule.tiling),
         faint_(faint),
-        packed_(plan.packed),
-        registers_(layer_.arithmetic),
-        layout_(TileLayout::interlaced(sweep)),
-        width_(plan.blocking.groups > 1 ? plan.blocking.groups * layer_.target_channels
-                                        : packed_.width),
+        packed_(schedule.choices.packed),
+        registers_(layer.arithmetic),
+        layout_(TileLayout::in_target_order(sweep_)),
+        width_(blocking_.groups > 1 ? blocking_.groups * layer.target_channels : packed_.width),
         pitch_(round_up(width_, registers_.lanes)),
-        inputs_(sweep, tiling, Operand<T>::source, plan.blocking.groups * layer_.source_channels,
-                registers_),
-        sums_(tiling, width_, registers_.lanes, &Piece::same_target),
+        inputs_(layer, sweep_, tiling_, Operand<Data>::source,
+                blocking_.groups * layer.source_channels, registers_),
+        sums_(tiling_, width_, registers_.lanes, &Piece::same_target),
         tile_(layout_.pixels * pitch_ + kSlack),
-        room_(TileTransform<T>::kRoom),
-        weights_(layer_, packed_, plan.blocking, keep, 1, prepared, tiling, packed_,
-                 registers_.lanes),
-        writer_(sweep, layout_),
-        prefetcher_(sweep),
-        starts_(tiling.pieces.size()) {
-    using Grid = typename TileTransform<T>::Grid;
+        room_(TileTransform<Sum>::kRoom * sizeof(Sum)),
+        weights_(layer, packed_,
+                 {.retention = schedule.choices.retention,
+                  .task_panels = blocking_.groups * blocking_.targets / packed_.width,
+                  .at_once = 1},
+                 shared, tiling_, packed_, registers_.lanes),
+        writer_(layer, sweep_, layout_),
+        prefetcher_(layer, sweep_),
+        starts_(tiling_.pieces.size()) {
+    using Grid = typename TileTransform<Sum>::Grid;
 
     // The transforms work on whole vectors, and their spare lanes must not look like a NaN.
     if (layer_.target_channels % registers_.lanes != 0) sums_.clear();
-    for (Index i = 0; const Piece& piece : tiling.pieces) {
+    for (Index i = 0; const Piece& piece : tiling_.pieces) {
       transforms_.emplace_back(
-          TileTransform<T>::collect, layer_.rank,
+          TileTransform<Sum>::collect, layer_.rank,
           Grid{piece.points, dense_strides(piece.points, layer_.rank, sums_[i++].point_pitch)},
-          Grid{piece.tile, tiling.within_tile(scaled(layout_.pitch, pitch_))}, registers_.lanes);
+          Grid{piece.tile, tiling_.within_tile(scaled(layout_.pitch, pitch_))}, registers_.lanes);
     }
   }
 
-  void run(const Tasks& tasks, Index index) {
-    const Task task = tasks[index];
-    prefetcher_.aim_past(tasks, index);
-    const Box box = sweep_.box(task.piece);
-    inputs_.fetch(box, span_of(task.groups, task.sources, layer_.source_channels), room_.data());
+  void run(Index index) {
+    const Task task = partition_.tasks[index];
+    prefetcher_.aim_past(partition_, index);
+    const Box box = sweep_.box(task.part);
+    inputs_.fetch(box, span_of(task.groups, task.sources, layer_.source_channels), room<Data>());
     writer_.aim(box);
-    weights_.start(task);
+    weights_.start(task.groups.begin, task.targets.begin);
     for (Index i = 0; box.size != listed_size_ && i < count_of(starts_); ++i) {
       tiling_.list_tiles(tiling_.pieces[i], box.size, scaled(layout_.pitch, pitch_), starts_[i]);
     }
@@ -103,31 +191,38 @@ class Worker {
       }
       const Range channels = span_of(task.groups, targets, layer_.target_channels);
       if (!collect(channels) || faint_.any(task.groups, {box.begin[0], box.size[0]})) {
-        repair(sweep_, layout_, faint_, box, task.groups, targets, tile_.data(), pitch_);
+        repair(layer_, sweep_, layout_, faint_, box, task.groups, targets, tile_.data(), pitch_);
       }
       writer_.write_pixels(channels, tile_.data(), pitch_);
     });
   }
 
  private:
+  template <class T>
+  T* room() const {
+    return reinterpret_cast<T*>(room_.data());
+  }
+
   void multiply(Index first_group, Index g, Range sources, Range targets) {
-    const T* weights = weights_.find({first_group + g, 1}, sources, targets).data;
+    const Weight* weights = weights_.find({first_group + g, 1}, sources, targets).data;
     const Index column = g * layer_.target_channels, point_pitch = sources.count * packed_.width;
-    const Panel panel{0, 0, targets.count};
+    const Panel panel{.b = 0, .c = 0, .width = targets.count};
 
     for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
       const Piece& piece = tiling_.pieces[i];
       if (piece.same_target != i) continue;
-      const PointArray<T>&inputs = inputs_[i], &sums = sums_[i];
+      const PointArray<Data>& inputs = inputs_[i];
+      const PointArray<Sum>& sums = sums_[i];
       // Pieces that add to the same tiles are one longer sum.
       segments_.clear();
       for (Index j = i; j < count_of(tiling_.pieces); ++j) {
         const Piece& other = tiling_.pieces[j];
         if (other.same_target != i) continue;
-        segments_.push_back(
-            {inputs_[j].data - inputs.data, other.first_point * point_pitch, sources.count});
+        segments_.push_back({.a = inputs_[j].data - inputs.data,
+                             .b = other.first_point * point_pitch,
+                             .depth = sources.count});
       }
-      kernels<ProductKernels<T>>().outer(
+      kernels<ProductKernels<Data, Weight, Sum>>().outer(
           {.a = inputs.data + g * layer_.source_channels + sources.begin,
            .a_rows = inputs.starts.data(),
            .a_step = 1,
@@ -140,43 +235,51 @@ class Worker {
            .panel_count = 1,
            .segments = segments_.data(),
            .segment_count = count_of(segments_),
-           .finish = {sources.begin > 0 ? sums.data + column : nullptr},
-           .batch = {piece.point_count, inputs.point_pitch, point_pitch, sums.point_pitch},
+           .finish = {.addend = sources.begin > 0 ? sums.data + column : nullptr},
+           .batch = {.count = piece.point_count,
+                     .a = inputs.point_pitch,
+                     .b = point_pitch,
+                     .c = sums.point_pitch},
            .ahead = prefetcher_.lookahead()});
     }
   }
 
   // Returns whether all the results are finite.
   bool collect(Range channels) {
-    const T* bias = static_cast<const T*>(layer_.bias);
-    T probe[64 / sizeof(T)] = {};
+    const Sum* bias = static_cast<const Sum*>(layer_.bias);
+    Sum probe[kCacheLine / sizeof(Sum)] = {};
     for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
       const Piece& piece = tiling_.pieces[i];
       if (piece.same_target != i) continue;
       transforms_[i].run(
           {sums_[i].data, sums_[i].starts.data()},
           {&tile_[layout_.phase_start(sweep_, piece.phase) * pitch_], starts_[i].data()},
-          inputs_.tiles(i), round_up(channels.count, registers_.lanes), room_.data(),
-          {!piece.opens_phase, bias != nullptr ? bias + channels.begin : nullptr, probe});
+          inputs_.tiles(i), round_up(channels.count, registers_.lanes), room<Sum>(),
+          {.add = !piece.opens_phase,
+           .bias = bias != nullptr ? bias + channels.begin : nullptr,
+           .probe = probe});
     }
-    return kernels<RowKernels<T>>().all_finite(probe, registers_.lanes);
+    return kernels<RowKernels<Sum>>().all_finite(probe, registers_.lanes);
   }
 
   const Layer& layer_;
+  const Partition& partition_;
   const Sweep& sweep_;
+  const Blocking& blocking_;
   const WinogradTiling& tiling_;
   const FaintSamples& faint_;
   const PackedLayout packed_;
   const Registers registers_;
   const TileLayout layout_;
   const Index width_, pitch_;  // of the sums and of the tile
-  TransformedOperand<T> inputs_;
-  const PointArrays<T> sums_;
-  const Scratch<T> tile_, room_;
-  PackedWeights<T, PointPacker<T>> weights_;
-  Writer<T> writer_;
+  TransformedOperand<Data> inputs_;
+  const PointArrays<Sum> sums_;
+  const Scratch<Sum> tile_;
+  const Scratch<char> room_;  // in which the transforms of either type work
+  WeightBlocks<Weight, PointPacker<Weight>> weights_;
+  Writer<Sum> writer_;
   Prefetcher prefetcher_;
-  std::vector<TileTransform<T>> transforms_;
+  std::vector<TileTransform<Sum>> transforms_;
   std::vector<std::vector<Index>> starts_;  // of each piece's tiles, in the tile
   std::vector<Segment> segments_;
   Point listed_size_ = {};
@@ -184,33 +287,8 @@ class Worker {
 
 }  // namespace
 
-void winograd(const Layer& layer, int points, double cycles) {
-  const Registers registers(layer.arithmetic);
-  const WinogradShape shape(layer, points);
-  WinogradPlan plan(layer, shape, registers);
-  const double tile = volume(shape.tile, layer.rank);
-  const Teams teams = form_teams(
-      layer, plan.packed, plan.blocking,
-      {.packing = 8 * shape.points / shape.products, .reading = 20.0 / layer.target_channels},
-      plan.scratch, cycles);
-  plan.blocking.targets = teams.targets;
-  const bool streams_weights = plan.packed.panel_size(layer) > 8 * registers.block;
-  const double tiles = !teams.cuts_boxes ? 40 : streams_weights ? 24 : 6;
-  const Grain grain{.targets = plan.packed.width, .steps = tiles * tile, .box = plan.limits};
-  plan.blocking = share_out(layer, plan.blocking, grain, cycles);
-  const Sweep sweep(layer, plan.blocking.box);
-  const WinogradTiling tiling(sweep, shape);
-  const Tasks tasks(layer, plan.blocking, sweep.boxes, teams.keep != Keep::everything);
-  const FaintSamples faint(layer);
-  with_arithmetic(layer.arithmetic, [&]<class T>(T) {
-    const T* prepared = prepared_weights<T>(layer, plan.packed, [&] {
-      return PointPacker<T>(layer, tiling, plan.packed, registers.lanes);
-    });
-    parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
-      Worker<T> worker(sweep, tiling, plan, teams.keep_for(sweep.boxes), prepared, faint);
-      for (Index i = 0; queue.next(i);) worker.run(tasks, i);
-    });
-  });
+SchedulePtr schedule_winograd(const Layer& layer, int points, double cycles) {
+  return make_schedule<Winograd>(layer, cycles, WinogradShape(layer, points));
 }
 
 }  // namespace convops::cpu

@@ -1,8 +1,9 @@
+// Packs weights for Winograd's products.
 #pragma once
 
 #include <vector>
 
-#include "conv/weights/blocks.h"
+#include "conv/weights/layout.h"
 #include "conv/weights/packer.h"
 #include "conv/winograd/tiling.h"
 #include "conv/winograd/transform.h"
@@ -38,7 +39,7 @@ class PointPacker {
   }
 
  private:
-  static constexpr Index kSlice = 64;  // source channels at a time
+  static constexpr Index kSlice = tuning::winograd::kPackedChannels;
 
   void prepare(Index tap_pitch, Index point_pitch) {
     if (tap_pitch == tap_pitch_ && point_pitch == point_pitch_) return;

@@ -33,12 +33,15 @@ class PointArrays {
     Index size = 0;
     for (const Piece& piece : tiling.pieces) {
       const bool shared = piece.*same < count_of(arrays_);
-      const Index point_pitch =
-          channels * sizeof(T) % 1024 == 0 ? spread_pitch<T>(channels, 1) : channels;
+      const Index point_pitch = channels * sizeof(T) % tuning::winograd::kAliasingBytes == 0
+                                    ? spread_pitch<T>(channels, 1)
+                                    : channels;
       const Index tile_pitch = spread_pitch<T>(piece.point_count * point_pitch, 1);
       offsets_.push_back(shared ? offsets_[piece.*same] : size);
-      arrays_.push_back(
-          {nullptr, point_pitch, tile_pitch, multiples(piece.most_tiles, tile_pitch)});
+      arrays_.push_back({.data = nullptr,
+                         .point_pitch = point_pitch,
+                         .tile_pitch = tile_pitch,
+                         .starts = multiples(piece.most_tiles, tile_pitch)});
       if (!shared) size += piece.most_tiles * tile_pitch;
     }
     return size;
@@ -56,14 +59,14 @@ class TransformedOperand {
  public:
   using Side = typename Operand<T>::Side;
 
-  TransformedOperand(const Sweep& sweep, const WinogradTiling& tiling, Side side, Index channels,
-                     const Registers& registers)
+  TransformedOperand(const Layer& layer, const Sweep& sweep, const WinogradTiling& tiling,
+                     Side side, Index channels, const Registers& registers)
       : tiling_(tiling),
         is_source_(side == Operand<T>::source),
         same_(is_source_ ? &Piece::same_source : &Piece::same_target),
         lanes_(registers.lanes),
         strip_(strip_width(sweep, channels, registers)),
-        operand_(sweep, side, Operand<T>::pixels, strip_, lanes_),
+        operand_(layer, sweep, side, Operand<T>::pixels, strip_, lanes_),
         strides_(is_source_ ? scaled(sweep.pitch, operand_.pitch())
                             : dense_strides(sweep.size, sweep.rank, operand_.pitch())),
         arrays_(tiling, channels, lanes_, same_),
@@ -106,8 +109,9 @@ class TransformedOperand {
 
   // As many channels are read at a time as stay in L2.
   static Index strip_width(const Sweep& sweep, Index channels, const Registers& registers) {
-    const Index fit = greater(1, registers.block / sweep.window / 32);
-    return lesser(channels, even_part(ceil_div(channels, 32), fit) * 32);
+    using tuning::winograd::kStripChannels;
+    const Index fit = greater(1, registers.block / sweep.window / kStripChannels);
+    return lesser(channels, even_part(ceil_div(channels, kStripChannels), fit) * kStripChannels);
   }
 
   const WinogradTiling& tiling_;

@@ -12,7 +12,7 @@ namespace {
 
 // Measured, at the worst output of a tile of so many points.
 constexpr double kErrorGain[kMaxPoints + 1] = {1, 1, 1, 1.2, 1.3, 1.8, 2.7, 4.1, 6.7, 11.5};
-constexpr double kLongestTileGain = 16;  // which two taps give
+constexpr double kLongestTileGain = 16;  // of 8 outputs under 2 taps
 
 // A tile shares its rounding errors among its outputs, which must therefore lie within so many
 // strides or dilations of each other.
@@ -33,7 +33,7 @@ struct AxisShape {
 // `classes` sequences of evenly spaced taps are each cut into runs of at most `longest`.
 AxisShape axis_shape(Index taps, Index classes, Index steps, Index spacing, Index tile,
                      Index longest) {
-  AxisShape shape{tile, longest};
+  AxisShape shape{.tile = tile, .longest = longest};
   const Index tiles =
       steps / (tile * spacing) * spacing + lesser(steps % (tile * spacing), spacing);
   shape.main_tiles = tiles;
@@ -60,6 +60,23 @@ AxisShape axis_shape(Index taps, Index classes, Index steps, Index spacing, Inde
   return shape;
 }
 
+// Tries each length of run with the longest tile that it leaves room for.
+AxisShape cheapest_shape(const Axis& axis, Index classes, Index steps, Index spacing,
+                         int most_points) {
+  const auto cost = [](const AxisShape& shape) {
+    return shape.products + shape.outputs / tuning::winograd::kOutputsPerProduct;
+  };
+  const Index length = ceil_div(axis.taps, classes), line = ceil_div(steps, spacing);
+  AxisShape best = axis_shape(axis.taps, classes, steps, spacing, 1, 1);
+  for (Index run = lesser(length, most_points - 1); run > 1; --run) {
+    const Index tile = even_part(line, lesser(most_points + 1 - run, longest_tile(axis)));
+    if (tile == 1 || even_part(length, run) != run) continue;
+    const AxisShape shape = axis_shape(axis.taps, classes, steps, spacing, tile, run);
+    if (cost(shape) < cost(best)) best = shape;
+  }
+  return best;
+}
+
 }  // namespace
 
 bool can_be_tiled(const Layer& layer) {
@@ -75,18 +92,9 @@ WinogradShape::WinogradShape(const Layer& layer, int most_points) {
   const Point steps = step_counts(layer);
   for (int a = 0; a < layer.rank; ++a) {
     const TapSpacing spacing = tap_spacing(layer, a);
-    const Index taps = layer.axes[a].taps, classes = lesser(taps, std::abs(spacing.index));
-    const Index length = ceil_div(taps, classes), line = ceil_div(steps[a], spacing.offset);
-    AxisShape best = axis_shape(taps, classes, steps[a], spacing.offset, 1, 1);
-    // Each run costs a transform of its outputs, which is worth about a quarter of a product.
-    const auto cost = [](const AxisShape& shape) { return shape.products + shape.outputs / 4; };
-    for (Index run = lesser(length, most_points - 1); run > 1; --run) {
-      const Index tile =
-          even_part(line, lesser(most_points + 1 - run, longest_tile(layer.axes[a])));
-      if (tile == 1 || even_part(length, run) != run) continue;
-      const AxisShape shape = axis_shape(taps, classes, steps[a], spacing.offset, tile, run);
-      if (cost(shape) < cost(best)) best = shape;
-    }
+    const Index classes = lesser(layer.axes[a].taps, std::abs(spacing.index));
+    const AxisShape best =
+        cheapest_shape(layer.axes[a], classes, steps[a], spacing.offset, most_points);
     const int side = static_cast<int>(best.tile + best.longest - 1);
     tile[a] = best.tile;
     longest[a] = best.longest;
@@ -105,16 +113,17 @@ WinogradShape::WinogradShape(const Layer& layer, int most_points) {
   }
 }
 
-WinogradTiling::WinogradTiling(const Sweep& sweep, const WinogradShape& shape) : rank(sweep.rank) {
-  const Point filter_pitch = dense_strides(sweep.layer.lengths(&Axis::taps), rank);
+WinogradTiling::WinogradTiling(const Layer& layer, const Sweep& sweep, const WinogradShape& shape)
+    : rank(sweep.rank) {
+  const Point filter_pitch = dense_strides(layer.lengths(&Axis::taps), rank);
   const Point phase_pitch = dense_strides(sweep.phase_counts, rank);
   std::vector<Sweep::TapRun> runs[kMaxAxes];
   Point run_counts = {};
   for (int a = 0; a < rank; ++a) {
-    const TapSpacing along = tap_spacing(sweep.layer, a);
+    const TapSpacing along = tap_spacing(layer, a);
     spacing[a] = along.offset;
     tap_strides[a] = along.index * filter_pitch[a];
-    runs[a] = sweep.tap_runs(a, shape.longest[a]);
+    runs[a] = sweep.tap_runs(layer, a, shape.longest[a]);
     run_counts[a] = count_of(runs[a]);
   }
   Index points = 0;

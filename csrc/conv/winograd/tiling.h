@@ -15,19 +15,26 @@ namespace convops::cpu {
 // Whether there are several taps, every phase has some, and every tap has a phase.
 bool can_be_tiled(const Layer& layer);
 
+// The products that are added in one chain. Shorter chains cost a little time, and err less.
+constexpr Index kShortestSum = 32, kLongestSum = 128;
+
 // Sizes alone: cheap enough for the cost model.
 struct WinogradShape {
   WinogradShape(const Layer& layer, int most_points);
 
   // How many pieces add to the same tiles, on average.
-  double sharers() const { return products / target_points; }
+  double pieces_per_sum() const { return products / target_points; }
 
-  // The products that may be added in one chain. Shorter ones cost a little time, and err less.
-  Index longest_sum() const { return error_gain > 100 ? 64 : 128; }
+  // Tiles that magnify errors most have shorter chains.
+  Index longest_sum() const {
+    constexpr double kLargeGain = 100;
+    return error_gain > kLargeGain ? kLongestSum / 2 : kLongestSum;
+  }
 
   Point tile = {}, longest = {};  // the outputs of a tile, and the taps of a run
   Point granule = {};             // the steps that whole tiles cover, with no gaps
-  int transformed_axes = 0, widest = 0;
+  int transformed_axes = 0;
+  int widest = 0;                // the points of the longest side of a tile
   Index pieces = 1, points = 1;  // of all the pieces together
   // For one pair of channels, over the whole layer:
   double tiles = 1, products = 1;
@@ -51,7 +58,7 @@ struct Piece {
 };
 
 struct WinogradTiling {
-  WinogradTiling(const Sweep& sweep, const WinogradShape& shape);
+  WinogradTiling(const Layer& layer, const Sweep& sweep, const WinogradShape& shape);
 
   // Lists where the tiles of a box of `size` steps start, in a grid with these strides.
   void list_tiles(const Piece& piece, const Point& size, const Point& strides,

@@ -11,37 +11,37 @@ TileTransform<T>::TileTransform(Kind kind, int rank, const Grid& from, const Gri
   const Point& points = kind == collect ? from.size : to.size;
   int axes[kMaxTransformedAxes] = {};
   for (int a = 0; a < rank; ++a) {
-    if (points[a] > 1) axes[pass_count_++] = a;
+    if (points[a] > 1) axes[stage_count_++] = a;
   }
-  if (pass_count_ == 0) pass_count_ = 1;  // a transform of one point is a copy
+  if (stage_count_ == 0) stage_count_ = 1;  // a transform of one point is a copy
 
-  // What lies between two passes must stay in L1.
+  // What lies between two stages must stay in L1.
   Index between[2] = {};
   Point size = from.size;
-  for (int i = 0; i + 1 < pass_count_; ++i) {
+  for (int i = 0; i + 1 < stage_count_; ++i) {
     size[axes[i]] = to.size[axes[i]];
     between[i] = volume(size, rank);
   }
-  constexpr Index kRoomInL1 = (22 << 10) / sizeof(T);
+  constexpr Index kRoomInL1 = tuning::winograd::kTransformBytes / sizeof(T);
   strip_ = greater(kRoomInL1 / greater(between[0] + between[1], 1) / lanes, 1) * lanes;
   second_half_ = between[0] * strip_;
 
   Grid source = from;
-  for (int i = 0; i < pass_count_; ++i) {
+  for (int i = 0; i < stage_count_; ++i) {
     const int a = axes[i];
     Grid target = source;
     target.size[a] = to.size[a];
-    target.strides = i + 1 == pass_count_ ? to.strides : dense_strides(target.size, rank, strip_);
-    AxisPass& pass = passes_[i];
-    pass.kernel = kind == spread     ? table.spread[points[a]]
-                  : kind == evaluate ? table.evaluate[points[a]][from.size[a]]
-                                     : table.collect[points[a]][to.size[a]];
-    pass.source_step = source.strides[a];
-    pass.target_step = target.strides[a];
+    target.strides = i + 1 == stage_count_ ? to.strides : dense_strides(target.size, rank, strip_);
+    AxisStage& stage = stages_[i];
+    stage.kernel = kind == spread     ? table.spread[points[a]]
+                   : kind == evaluate ? table.evaluate[points[a]][from.size[a]]
+                                      : table.collect[points[a]][to.size[a]];
+    stage.source_step = source.strides[a];
+    stage.target_step = target.strides[a];
     Point sets = source.size;
     sets[a] = 1;
-    fill_offsets(pass.source_sets, sets, source.strides, rank);
-    fill_offsets(pass.target_sets, sets, target.strides, rank);
+    fill_offsets(stage.source_sets, sets, source.strides, rank);
+    fill_offsets(stage.target_sets, sets, target.strides, rank);
     source = target;
   }
 }
@@ -49,10 +49,19 @@ TileTransform<T>::TileTransform(Kind kind, int rank, const Grid& from, const Gri
 template <class T>
 void TileTransform<T>::run(Tiles<const T*> source, Tiles<T*> target, Index count, Index width,
                            T* room, const Ending& ending) const {
-  const AxisPass& last = passes_[pass_count_ - 1];
-  if (pass_count_ == 1) {
-    last.kernel({source.data, source.starts, last.source_step, target.data, target.starts,
-                 last.target_step, count, width, ending.add, ending.bias, ending.probe});
+  const AxisStage& last = stages_[stage_count_ - 1];
+  if (stage_count_ == 1) {
+    last.kernel({.source = source.data,
+                 .source_sets = source.starts,
+                 .source_step = last.source_step,
+                 .target = target.data,
+                 .target_sets = target.starts,
+                 .target_step = last.target_step,
+                 .count = count,
+                 .width = width,
+                 .add = ending.add,
+                 .bias = ending.bias,
+                 .probe = ending.probe});
     return;
   }
   for (Index tile = 0; tile < count; ++tile) {
@@ -60,15 +69,28 @@ void TileTransform<T>::run(Tiles<const T*> source, Tiles<T*> target, Index count
       const Index strip = lesser(strip_, width - c);
       const T* from = source.data + source.starts[tile] + c;
       T* to = room;
-      for (const AxisPass* pass = passes_; pass != &last; ++pass, from = to, to += second_half_) {
-        pass->kernel({from, pass->source_sets.data(), pass->source_step, to,
-                      pass->target_sets.data(), pass->target_step, count_of(pass->source_sets),
-                      strip});
+      for (const AxisStage* stage = stages_; stage != &last;
+           ++stage, from = to, to += second_half_) {
+        stage->kernel({.source = from,
+                       .source_sets = stage->source_sets.data(),
+                       .source_step = stage->source_step,
+                       .target = to,
+                       .target_sets = stage->target_sets.data(),
+                       .target_step = stage->target_step,
+                       .count = count_of(stage->source_sets),
+                       .width = strip});
       }
-      last.kernel({from, last.source_sets.data(), last.source_step,
-                   target.data + target.starts[tile] + c, last.target_sets.data(), last.target_step,
-                   count_of(last.source_sets), strip, ending.add,
-                   ending.bias != nullptr ? ending.bias + c : nullptr, ending.probe});
+      last.kernel({.source = from,
+                   .source_sets = last.source_sets.data(),
+                   .source_step = last.source_step,
+                   .target = target.data + target.starts[tile] + c,
+                   .target_sets = last.target_sets.data(),
+                   .target_step = last.target_step,
+                   .count = count_of(last.source_sets),
+                   .width = strip,
+                   .add = ending.add,
+                   .bias = ending.bias != nullptr ? ending.bias + c : nullptr,
+                   .probe = ending.probe});
     }
   }
 }

@@ -35,7 +35,7 @@ class TileTransform {
   };
 
   // Elements of working memory that `run` needs.
-  static constexpr Index kRoom = 2 * kMaxPoints * kMaxPoints * kMaxPoints * 64 / sizeof(T);
+  static constexpr Index kRoom = 2 * kMaxPoints * kMaxPoints * kMaxPoints * kCacheLine / sizeof(T);
 
   TileTransform(Kind kind, int rank, const Grid& from, const Grid& to, Index lanes);
 
@@ -43,14 +43,14 @@ class TileTransform {
            const Ending& ending = {}) const;
 
  private:
-  struct AxisPass {
+  struct AxisStage {
     typename WinogradKernels<T>::Transform kernel;
     Index source_step, target_step;
     std::vector<Index> source_sets, target_sets;
   };
 
-  AxisPass passes_[kMaxTransformedAxes];
-  int pass_count_ = 0;
+  AxisStage stages_[kMaxTransformedAxes];
+  int stage_count_ = 0;
   Index strip_ = 0;        // the channels that pass through L1 together
   Index second_half_ = 0;  // of the working memory
 };

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string>
 
+#include "conv/plan.h"
 #include "core/threads.h"
 #include "support/harness.h"
 
@@ -25,7 +26,6 @@ std::string describe(const Storage& storage) {
 std::string describe(const ConvCase& c) {
   constexpr const char* kModes[] = {"zeros", "reflect", "symmetric", "replicate", "circular"};
   constexpr const char* kData[] = {"whole", "normal", "non_finite", "non_finite_weights"};
-  constexpr const char* kKinds[] = {"none", "relu", "relu6", "leaky_relu", "sigmoid", "tanh"};
   const Geometry& g = c.geometry;
   std::string s = text("batch=", g.batch, " groups=", g.groups, " in=", g.in, " out=", g.out,
                        " axes=", g.axes.size(), " mode=", kModes[static_cast<int>(g.mode)]);
@@ -36,8 +36,10 @@ std::string describe(const ConvCase& c) {
   s += text("\n     arithmetic=", name(c.arithmetic), " x=", describe(c.x), " w=", describe(c.w),
             " y=", describe(c.y), " data=", kData[static_cast<int>(c.data)]);
   if (c.bias) s += " bias=" + describe(*c.bias);
+  if (c.scale) s += " scale=" + describe(*c.scale);
   if (c.residual) s += " residual=" + describe(*c.residual);
-  if (c.activation.kind != Activation::none) s += text(" activation=", kKinds[c.activation.kind]);
+  if (c.activation.kind != Activation::none)
+    s += text(" activation=", traits_of(c.activation).name);
   if (c.log_quantize) s += " log_quantize";
   if (c.accumulate) s += " accumulate";
   return s;
@@ -108,7 +110,7 @@ class PassCheck {
     for (const int threads : case_.threads) {
       const Context context(text("threads=", threads));
       set_num_threads(threads);
-      const Values values = run(direct, nullptr);
+      const Values values = run(direct);
       if (first) {
         const Context same("the bits of the first thread count");
         check_close(values, *first, 0, 0, result_.shape);
@@ -118,11 +120,18 @@ class PassCheck {
         compare(*(first = values), direct);
       }
     }
-    if (!case_.prepared || pass_ == Pass::backward_weight) return;
-    cpu::PreparedWeights prepared;
-    for (const char* use : {"filling PreparedWeights", "reusing PreparedWeights"}) {
+    if (!case_.constant_weights || pass_ == Pass::backward_weight) return;
+    const auto weights = std::make_shared<cpu::SharedWeights>();
+    std::optional<cpu::ConvPlan> plan;
+    for (const char* use : {"packing constant weights", "reusing constant weights"}) {
       const Context context(use);
-      compare(run(direct, &prepared), direct);
+      Tensor out(result_.shape, result_.storage.dtype, result_.storage.layout, result_.guard);
+      if (case_.accumulate) out.assign(result_.values);
+      const ConvArrays arrays{out, data_.tensor, w_.tensor};
+      if (!plan) plan.emplace(problem_of(case_, direct), pass_, arrays, epilogue_, weights);
+      CHECK(plan->serves(arrays, epilogue_));
+      plan->run(arrays, epilogue_);
+      compare(out.values(), direct);
     }
   }
 
@@ -159,6 +168,7 @@ class PassCheck {
         return operand->tensor.array();
       };
       if (case_.bias) epilogue_.bias = add(bias_, {result_.shape[1]}, *case_.bias);
+      if (case_.scale) epilogue_.scale = add(scales_, {result_.shape[1]}, *case_.scale);
       if (case_.residual) epilogue_.residual = add(residual_, result_.shape, *case_.residual);
       epilogue_.activation = case_.activation;
     }
@@ -168,9 +178,15 @@ class PassCheck {
     for (Index i = 0; i < std::ssize(sums); ++i) {
       double& sum = sums[i];
       if (std::isfinite(sum)) scale_ = std::max(scale_, std::abs(sum));
+      if (scales_) sum *= scales_->values[index_along(result_, 1, i)];
       if (bias_) sum += bias_->values[index_along(result_, 1, i)];
       if (residual_) sum += residual_->values[i];
       sum = activated(sum, epilogue_.activation) + (case_.accumulate ? result_.values[i] : 0);
+    }
+    if (scales_) {
+      double largest = 1;
+      for (const double factor : scales_->values) largest = std::max(largest, std::abs(factor));
+      scale_ *= largest;
     }
     expected_ = std::move(sums);
   }
@@ -191,14 +207,14 @@ class PassCheck {
     return flat % operand.shape[axis];
   }
 
-  Values run(bool direct, cpu::PreparedWeights* prepared) const {
+  Values run(bool direct) const {
     const ConvProblem problem = problem_of(case_, direct);
     Tensor out(result_.shape, result_.storage.dtype, result_.storage.layout, result_.guard);
     if (case_.accumulate) out.assign(result_.values);
     if (pass_ == Pass::forward) {
-      cpu::conv_forward(problem, x_.tensor, w_.tensor, out, epilogue_, prepared);
+      cpu::conv_forward(problem, x_.tensor, w_.tensor, out, epilogue_);
     } else if (pass_ == Pass::backward_input) {
-      cpu::conv_backward_input(problem, y_.tensor, w_.tensor, out, epilogue_, prepared);
+      cpu::conv_backward_input(problem, y_.tensor, w_.tensor, out, epilogue_);
     } else {
       cpu::conv_backward_weight(problem, y_.tensor, x_.tensor, out, case_.accumulate);
     }
@@ -244,7 +260,7 @@ class PassCheck {
   Random random_;
   Operand x_, w_, y_;
   Operand &result_, &data_, &weights_;  // the roles that x, w and y play in this pass
-  std::optional<Operand> bias_, residual_;
+  std::optional<Operand> bias_, residual_, scales_;
   Epilogue epilogue_;
   std::optional<Values> expected_;
   double scale_ = 0;

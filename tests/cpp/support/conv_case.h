@@ -29,13 +29,13 @@ struct ConvCase {
   bool log_quantize = false;
 
   // Each pass takes the parts of the epilogue that it can.
-  std::optional<Storage> bias, residual;
+  std::optional<Storage> bias, residual, scale;
   Activation activation;
   bool accumulate = false;
 
-  bool prepared = false;        // also run through PreparedWeights, filling it and reusing it
-  std::vector<int> threads{2};  // each count must give the same bits
-  std::string only_algorithm;   // only those whose names start so, of which one must apply
+  bool constant_weights = false;  // also run twice through a plan with SharedWeights
+  std::vector<int> threads{2};    // each count must give the same bits
+  std::string only_algorithm;     // only those whose names start so, of which one must apply
 };
 
 // All in one arithmetic type, with the data in `layout` and the weights in C order.

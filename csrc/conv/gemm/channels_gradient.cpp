@@ -1,8 +1,7 @@
 // The weight gradient as matrix products that sum over the steps of each box.
 #include <algorithm>
 
-#include "conv/algorithms.h"
-#include "conv/tiles/blocking.h"
+#include "conv/gemm/gemm.h"
 #include "conv/tiles/borders.h"
 #include "conv/tiles/operand.h"
 #include "conv/tiles/prefetcher.h"
@@ -14,11 +13,15 @@
 namespace convops::cpu {
 namespace {
 
+using namespace tuning::gemm_gradient;
+using tuning::kChannelUnit;
+
 // Rows are taps of source channels, and columns target channels, so the sums come out transposed.
 // With one tap the roles can be exchanged, and the sums go straight into the filter.
 bool exchanges_roles(const Layer& layer, Index lanes) {
   const auto used = [&](Index channels) { return 1.0 * channels / round_up(channels, lanes); };
-  return layer.taps() == 1 && used(layer.source_channels) > 0.9 * used(layer.target_channels);
+  return layer.taps() == 1 &&
+         used(layer.source_channels) > kLanesForExchange * used(layer.target_channels);
 }
 
 // As for a linear layer with one row.
@@ -29,62 +32,104 @@ bool is_rank_one(const Layer& layer) {
 
 Index panel_width(const Layer& layer, const Registers& registers, bool exchanged) {
   const Index columns = exchanged ? layer.source_channels : layer.target_channels;
-  return is_rank_one(layer) ? lesser(round_up(columns, registers.lanes), 4096)
+  return is_rank_one(layer) ? lesser(round_up(columns, registers.lanes), kWidestRankOne)
                             : registers.panel_for(columns);
 }
 
 Blocking choose_blocking(const Layer& layer, const Registers& registers, bool exchanged) {
-  const Index taps = layer.taps(), steps = step_count(layer);
+  const Index taps = layer.taps(), most_sums = kSumBlocks * registers.block;
   const Index rows = exchanged ? layer.target_channels : layer.source_channels;
   const Index columns = exchanged ? layer.source_channels : layer.target_channels;
   const Index width = panel_width(layer, registers, exchanged);
+
   // Few steps leave room for long rows of sums, which are then written in order.
-  const Index widest = is_rank_one(layer) ? width
-                                          : std::min(registers.block / lesser(steps, 256),
-                                                     2 * registers.block / taps);
+  const Index steps = lesser(step_count(layer), kTypicalSteps);
+  const Index widest =
+      is_rank_one(layer) ? width : lesser(registers.block / steps, most_sums / taps);
   const Index column_block =
       even_part(ceil_div(columns, width), greater(1, widest / width)) * width;
-  const Index tallest = std::clamp<Index>(2 * registers.block / (taps * column_block), 1, 256);
-  const Index row_block = tallest < 16
-                              ? even_part(rows, tallest)
-                              : lesser(rows, even_part(ceil_div(rows, 16), tallest / 16) * 16);
-  Blocking blocking{
-      {}, 1, exchanged ? column_block : row_block, exchanged ? row_block : column_block};
+
+  const Index tallest = std::clamp<Index>(most_sums / (taps * column_block), 1, kTallest);
+  const Index row_block =
+      tallest < kChannelUnit
+          ? even_part(rows, tallest)
+          : lesser(rows,
+                   even_part(ceil_div(rows, kChannelUnit), tallest / kChannelUnit) * kChannelUnit);
+
+  Blocking blocking{.sources = exchanged ? column_block : row_block,
+                    .targets = exchanged ? row_block : column_block};
   if (row_block == rows && width >= columns) {
-    const Index fit = lesser(128 / greater(rows, width), tallest / rows);
+    const Index fit = lesser(kGroupChannels / greater(rows, width), tallest / rows);
     blocking.groups = even_part(layer.groups, greater(fit, 1));
   }
+
   const double held =
-      blocking.groups * round_up(blocking.sources, layer.source.interleaved ? 16 : 1);
-  blocking.box =
-      choose_box(layer, {steps_for_a_task(4 * blocking.groups * row_block * taps * column_block),
-                         1.5 * registers.block / held, 8});
+      blocking.groups * round_up(blocking.sources, layer.source.interleaved ? kChannelUnit : 1);
+  const Index products = blocking.groups * row_block * taps * column_block;
+  blocking.box = choose_box(layer, {.steps = steps_for_a_task(kProductsFactor * products),
+                                    .window = kWindowBlocks * registers.block / held,
+                                    .aspect = kAspect});
   return blocking;
 }
+
+Partition choose_partition(const Layer& layer, bool exchanged, double cycles) {
+  const Registers registers(layer.arithmetic);
+  const Index width = panel_width(layer, registers, exchanged);
+  const Index rows = exchanged || layer.taps() < kFewTaps ? kChannelUnit
+                     : layer.source.interleaved           ? kFewestInterleavedSources
+                                                          : 1;
+  const Granularity granularity{.sources = exchanged ? width : rows,
+                                .targets = exchanged ? rows : width};
+  return partition_sums(layer, choose_blocking(layer, registers, exchanged), granularity, kPart,
+                        cycles, Sweep::kept);
+}
+
+template <class T>
+class Worker;
+
+template <class T>
+struct GemmGradient final : Schedule {
+  GemmGradient(const Layer& layer, double cycles)
+      : exchanged(exchanges_roles(layer, Registers(layer.arithmetic).lanes)),
+        partition(choose_partition(layer, exchanged, cycles)),
+        borders(layer, partition.sweep) {}
+
+  void run(const Layer& layer) const override {
+    const WeightSums<T> totals(layer, partition.tasks.parts(),
+                               /*can_add=*/exchanged && partition.sweep.boxes == 1);
+    run_tasks<Worker<T>>(partition, layer, *this, totals);
+    totals.add_up();
+  }
+
+  const bool exchanged;
+  const Partition partition;
+  const Borders borders;
+};
 
 template <class T>
 class Worker {
  public:
-  Worker(const Sweep& sweep, const Blocking& blocking, bool exchanged, const Borders& borders,
-         const WeightSums<T>& totals)
-      : layer_(sweep.layer),
-        sweep_(sweep),
-        borders_(borders),
+  Worker(const Layer& layer, const GemmGradient<T>& schedule, const WeightSums<T>& totals)
+      : layer_(layer),
+        partition_(schedule.partition),
+        sweep_(partition_.sweep),
+        blocking_(partition_.blocking),
+        borders_(schedule.borders),
         totals_(totals),
         kernels_(kernels<ProductKernels<T>>()),
-        kernel_(is_rank_one(layer_) ? kernels_.rank_one : kernels_.outer),
-        exchanged_(exchanged),
-        taps_(layer_.taps()),
-        width_(panel_width(layer_, Registers(layer_.arithmetic), exchanged)),
-        pitch_(spread_pitch<T>(blocking.targets, kernels_.lanes)),
-        source_(make_operand(Operand<T>::source, exchanged, blocking.groups, blocking.sources)),
-        target_(make_operand(Operand<T>::target, !exchanged, blocking.groups, blocking.targets)),
-        sums_(exchanged ? 0 : blocking.groups * blocking.sources * taps_ * pitch_),
-        prefetcher_(sweep) {}
+        kernel_(is_rank_one(layer) ? kernels_.rank_one : kernels_.outer),
+        exchanged_(schedule.exchanged),
+        taps_(layer.taps()),
+        width_(panel_width(layer, Registers(layer.arithmetic), exchanged_)),
+        pitch_(spread_pitch<T>(blocking_.targets, kernels_.lanes)),
+        source_(make_operand(Operand<T>::source, exchanged_, blocking_.groups, blocking_.sources)),
+        target_(make_operand(Operand<T>::target, !exchanged_, blocking_.groups, blocking_.targets)),
+        sums_(exchanged_ ? 0 : blocking_.groups * blocking_.sources * taps_ * pitch_),
+        prefetcher_(layer, sweep_) {}
 
-  void run(const Tasks& tasks, Index index) {
-    const Task task = tasks[index];
-    const Range boxes = tasks.boxes(task, sweep_);
+  void run(Index index) {
+    const Task task = partition_.tasks[index];
+    const Range boxes = partition_.boxes_of(task);
 
     panels_.clear();
     for_each_part({0, exchanged_ ? task.sources.count : task.targets.count}, width_,
@@ -95,12 +140,11 @@ class Worker {
     listed_for_ = {};
     for (Index i = boxes.begin; i < boxes.end(); ++i) {
       check_interrupt();
-      prefetcher_.aim_past(tasks, index, i);
-
+      prefetcher_.aim_past(partition_, index, i);
       multiply(task, sweep_.box(i), i > boxes.begin);
     }
     for (Index g = 0; !exchanged_ && g < task.groups.count; ++g) {
-      totals_.write_transposed(task.piece, task.groups.begin + g, task.sources, task.targets,
+      totals_.write_transposed(task.part, task.groups.begin + g, task.sources, task.targets,
                                &sums_[g * task.sources.count * taps_ * pitch_], pitch_);
     }
   }
@@ -111,18 +155,23 @@ class Worker {
   Operand<T> make_operand(typename Operand<T>::Side side, bool gives_vectors, Index groups,
                           Index channels) const {
     const Tensor& tensor = side == Operand<T>::source ? layer_.source : layer_.target;
-    if (gives_vectors && groups == 1) return {sweep_, side, Operand<T>::panels, channels, width_};
-    return {sweep_, side,
+    if (gives_vectors && groups == 1)
+      return {layer_, sweep_, side, Operand<T>::panels, channels, width_};
+    return {layer_,
+            sweep_,
+            side,
             gives_vectors ? Operand<T>::pixels
                           : Operand<T>::form_to_broadcast(layer_, tensor, groups * channels),
-            groups * channels, kernels_.lanes};
+            groups * channels,
+            kernels_.lanes};
   }
 
-  // A tile's rows are read for every panel, and would share too few of the cache's sets to stay in
-  // it.
+  // A tile's rows are read again for every panel. At a pitch that is a multiple of half a page,
+  // they would share too few of L1's sets to stay in it.
   bool can_be_read_in_place(const Tensor& tensor) const {
     const Index pitch = tensor.interleaved ? tensor.strides[layer_.inner()] : tensor.channel_stride;
-    return pitch * sizeof(T) % 2048 != 0 || panels_.size() == 1;
+    constexpr Index kHalfPage = 2048;
+    return pitch * sizeof(T) % kHalfPage != 0 || panels_.size() == 1;
   }
 
   void multiply(const Task& task, const Box& box, bool add) {
@@ -134,11 +183,17 @@ class Worker {
     const Tile<T>&a = exchanged_ ? gy : x, &b = exchanged_ ? x : gy;
     list_rows(task, a);
     T* sums = sums_.data();
-    Batch batch{task.groups.count, sources * x.channel_pitch, targets, sources * taps_ * pitch_};
+    Batch batch{.count = task.groups.count,
+                .a = sources * x.channel_pitch,
+                .b = targets,
+                .c = sources * taps_ * pitch_};
     if (exchanged_) {
-      sums = totals_.part(task.piece) +
+      sums = totals_.part(task.part) +
              totals_.offset(task.groups.begin, task.sources.begin, task.targets.begin);
-      batch = {task.groups.count, targets * gy.channel_pitch, sources, sources * targets};
+      batch = {.count = task.groups.count,
+               .a = targets * gy.channel_pitch,
+               .b = sources,
+               .c = sources * targets};
     }
     // Taps that skip their borders each have steps of their own.
     const Index runs = borders_.are_skipped() ? taps_ : 1, rows = count_of(sum_rows_) / runs;
@@ -156,7 +211,7 @@ class Worker {
                .panel_count = count_of(panels_),
                .segments = segments_.data(),
                .segment_count = count_of(segments_),
-               .finish = {add || totals_.adds() ? sums : nullptr},
+               .finish = {.addend = add || totals_.adds() ? sums : nullptr},
                .batch = batch,
                .ahead = prefetcher_.lookahead()});
     }
@@ -195,7 +250,9 @@ class Worker {
   }
 
   const Layer& layer_;
+  const Partition& partition_;
   const Sweep& sweep_;
+  const Blocking& blocking_;
   const Borders& borders_;
   const WeightSums<T>& totals_;
   const ProductKernels<T>& kernels_;
@@ -213,26 +270,24 @@ class Worker {
 
 }  // namespace
 
-void gemm_channels_gradient(const Layer& layer, double cycles) {
-  const Registers registers(layer.arithmetic);
-  const bool exchanged = exchanges_roles(layer, registers.lanes);
-  Blocking blocking = choose_blocking(layer, registers, exchanged);
-  const Sweep sweep(layer, blocking.box, Sweep::kept);
-  const Index parts = choose_parts(layer, sweep.boxes, (0.6 * layer.weights() + 2000) / cycles);
-  const Index width = panel_width(layer, registers, exchanged);
-  const Index rows = exchanged || layer.taps() < 4 ? 16 : layer.source.interleaved ? 8 : 1;
-  blocking = share_out(layer, blocking, {1, exchanged ? width : rows, exchanged ? rows : width},
-                       cycles, parts);
-  const Borders borders(sweep);
-  const Tasks tasks(layer, blocking, parts);
-  with_arithmetic(layer.arithmetic, [&]<class T>(T) {
-    const WeightSums<T> totals(layer, parts, exchanged && sweep.boxes == 1);
-    parallel_workers(tasks.count(), cycles, [&](TaskQueue& queue) {
-      Worker<T> worker(sweep, blocking, exchanged, borders, totals);
-      for (Index i = 0; queue.next(i);) worker.run(tasks, i);
-    });
-    totals.add_up();
-  });
+double estimate_gemm_gradient(const CostModel& m) {
+  const double groups = m.groups * share_after_skipping(m.layer);
+  const auto products = [&](double rows, double columns) {
+    return groups * m.outer({.rows = rows,
+                             .vectors = m.vectors(columns),
+                             .panel = m.panel_for(columns),
+                             .depth = m.steps,
+                             .run = std::min(m.steps, kEstimatedSteps)});
+  };
+  const double rows = m.sources * m.taps;
+  const double transposed =
+      products(rows, m.targets) + m.groups * rows * m.vectors(m.targets) * m.costs.write_weights;
+  const double exchanged = m.taps > 1 ? kNever : products(m.targets, m.sources);
+  return std::min(transposed, exchanged) + m.move_target(CostModel::pixels);
+}
+
+SchedulePtr schedule_gemm_gradient(const Layer& layer, double cycles) {
+  return make_float_schedule<GemmGradient>(layer, cycles);
 }
 
 }  // namespace convops::cpu

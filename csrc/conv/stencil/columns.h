@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "conv/cost_model.h"
 #include "conv/tiles/sweep.h"
 #include "kernels/stencil.h"
 
@@ -13,8 +14,12 @@ namespace convops::cpu {
 // strips too short to be worth it.
 inline Index shortest_slide(const Layer& layer, int axis) {
   const Index spacing = tap_spacing(layer, axis).offset;
-  return spacing == 1 ? 1 : 4 * spacing;
+  return spacing == 1 ? 1 : tuning::stencil::kShortestStrip * spacing;
 }
+
+// The slots of one tap for one vector of outputs, when a column slides along `axis` and a vector of
+// the source costs `load`.
+double estimate_sliding(const CostModel& model, int axis, double load);
 
 class Columns {
  public:
@@ -22,17 +27,17 @@ class Columns {
   enum Weights { in_filter, in_c_order };
 
   // The kernel slides along `axis`. A weight's offset is multiplied by `weight_pitch`.
-  Columns(const Sweep& sweep, int axis, Index channel_pitch, Weights weights,
+  Columns(const Layer& layer, const Sweep& sweep, int axis, Index channel_pitch, Weights weights,
           Index weight_pitch = 1);
 
   // Fills in the geometry of a phase of `size` steps, of which the first `rank` axes make strips.
-  template <class T>
-  void describe(Stencil<T>& stencil, Index phase, const Point& size, int rank,
+  template <class... Types>
+  void describe(Stencil<Types...>& stencil, Index phase, const Point& size, int rank,
                 const Point& target_strides, std::vector<Strip>& strips) const {
     list_strips(size, rank, target_strides, strips);
     stencil.strips = strips.data();
     stencil.strip_count = count_of(strips);
-    stencil.source_step = spacing_ * sweep_.pitch[axis_];
+    stencil.source_step = spacing_ * window_pitch_[axis_];
     stencil.target_step = spacing_ * target_strides[axis_];
     stencil.weight_step = weight_step_;
     stencil.columns = columns_.data() + phases_[phase].first;
@@ -48,7 +53,7 @@ class Columns {
   void list_strips(Point size, int rank, const Point& target_strides,
                    std::vector<Strip>& strips) const;
 
-  const Sweep& sweep_;
+  const Point window_pitch_;
   const int axis_;
   Index spacing_, weight_step_;
   std::vector<Column> columns_;

@@ -1,11 +1,26 @@
-#include "conv/direct/columns.h"
+#include "conv/stencil/columns.h"
 
 namespace convops::cpu {
 
-Columns::Columns(const Sweep& sweep, int axis, Index channel_pitch, Weights weights,
-                 Index weight_pitch)
-    : sweep_(sweep), axis_(axis) {
-  const Layer& layer = sweep.layer;
+double estimate_sliding(const CostModel& m, int axis, double load) {
+  const Layer& layer = m.layer;
+  const TapSpacing spacing = tap_spacing(layer, axis);
+  const double run = ceil_div(layer.axes[axis].taps, std::abs(spacing.index));
+  const bool slides = m.size[axis] >= shortest_slide(layer, axis);
+  const double height = slides ? run / std::ceil(run / kMaxColumnHeight) : 1;
+  const double outputs =
+      lesser(kStencilOutputs, ceil_div(m.size[axis], slides ? spacing.offset : 1));
+  const double weight_loads =
+      layer.is_weight_gradient() ? tuning::stencil::kGradientWeightLoads : 1;
+  const double loads = (outputs + height - 1) * load + height * weight_loads;
+  // A column waits for its multiply-adds, its loads, or the chain of additions to one output.
+  const double column = std::max({outputs * height, loads, tuning::kMultiplyLatency * height});
+  return (m.costs.multiply * column + m.costs.column) / (outputs * height);
+}
+
+Columns::Columns(const Layer& layer, const Sweep& sweep, int axis, Index channel_pitch,
+                 Weights weights, Index weight_pitch)
+    : window_pitch_(sweep.pitch), axis_(axis) {
   const TapSpacing spacing = tap_spacing(layer, axis);
   const bool slides = sweep.size[axis] >= shortest_slide(layer, axis);
   const Index taps = layer.axes[axis].taps, all_taps = layer.taps();
@@ -15,7 +30,7 @@ Columns::Columns(const Sweep& sweep, int axis, Index channel_pitch, Weights weig
   weight_step_ = spacing.index * (dense ? tap_pitch : layer.filter.strides[axis]) * weight_pitch;
 
   std::vector<Index> heights(taps);  // of the column that starts at each tap
-  for (const Sweep::TapRun& run : sweep.tap_runs(axis, slides ? kMaxColumnHeight : 1)) {
+  for (const Sweep::TapRun& run : sweep.tap_runs(layer, axis, slides ? kMaxColumnHeight : 1)) {
     heights[run.first.index] = run.count;
   }
   columns_.reserve(all_taps * layer.source_channels);
@@ -43,8 +58,9 @@ void Columns::list_strips(Point size, int rank, const Point& target_strides,
   strips.clear();
   strips.reserve(volume(size, rank));
   for_each_position(size, rank, [&](const Point& start) {
-    strips.push_back({dot(start, sweep_.pitch, rank), dot(start, target_strides, rank),
-                      ceil_div(length - start[axis_], spacing_)});
+    strips.push_back({.source = dot(start, window_pitch_, rank),
+                      .target = dot(start, target_strides, rank),
+                      .length = ceil_div(length - start[axis_], spacing_)});
   });
 }
 

@@ -1,0 +1,220 @@
+#include "conv/plan.h"
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+#include "conv/algorithms.h"
+#include "conv/scheduler.h"
+#include "conv/tiles/reader.h"
+#include "core/float_mode.h"
+#include "core/isa.h"
+#include "core/scratch.h"
+#include "core/threads.h"
+#include "elementwise/elementwise.h"
+#include "kernels/rows.h"
+
+namespace convops::cpu {
+namespace {
+
+bool have_same_layout(const Array& a, const Array& b) {
+  if (a.dtype != b.dtype || a.rank != b.rank) return false;
+  for (int axis = 0; axis < a.rank; ++axis) {
+    if (a.shape[axis] != b.shape[axis] || a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
+bool are_absent_or_alike(const Array& a, const Array& b) {
+  return a.data == nullptr || b.data == nullptr ? a.data == b.data : have_same_layout(a, b);
+}
+
+// What a plan was made for. Its pointers are only ever compared with null.
+struct Signature {
+  ConvArrays arrays;
+  Epilogue epilogue;
+  int threads = num_threads();
+  Isa isa = active_isa();
+  const Algorithm* forced = forced_algorithm();
+
+  bool matches(const ConvArrays& other) const {
+    return have_same_layout(arrays.result, other.result) &&
+           have_same_layout(arrays.first, other.first) &&
+           have_same_layout(arrays.second, other.second);
+  }
+  bool matches(const Epilogue& other) const {
+    return are_absent_or_alike(epilogue.bias, other.bias) &&
+           are_absent_or_alike(epilogue.residual, other.residual) &&
+           are_absent_or_alike(epilogue.scale, other.scale) &&
+           epilogue.activation.kind == other.activation.kind &&
+           epilogue.activation.slope == other.activation.slope &&
+           epilogue.accumulate == other.accumulate;
+  }
+  bool matches_runtime() const {
+    return threads == num_threads() && isa == active_isa() && forced == forced_algorithm();
+  }
+};
+
+// The arrays of a pass, by the convolution's own names.
+struct Roles {
+  const Array &x, &w, &y;
+};
+
+Roles roles_in(Pass pass, const Array& result, const Array& first, const Array& second) {
+  switch (pass) {
+    case Pass::forward:
+      return {.x = first, .w = second, .y = result};
+    case Pass::backward_input:
+      return {.x = result, .w = second, .y = first};
+    case Pass::backward_weight:
+      return {.x = second, .w = result, .y = first};
+  }
+  __builtin_unreachable();
+}
+
+enum class Route {
+  no_terms,  // the epilogue runs on zeros
+  fused,     // the algorithm runs the epilogue
+  unfused,   // the algorithm leaves its sums in scratch, and the epilogue runs on those
+};
+
+Route choose_route(DType arithmetic, const Roles& roles, const Array& result,
+                   const Epilogue& epilogue) {
+  // An empty x still has padding, which the other arrays meet.
+  if (result.size() == 0 || roles.w.size() == 0 || roles.y.size() == 0) return Route::no_terms;
+  const Array& residual = epilogue.residual;
+  const bool kernels_can_add = residual.dtype == arithmetic && result.dtype == arithmetic &&
+                               have_same_strides(result, residual) &&
+                               traits_of(epilogue.activation).is_clamp;
+  return residual.data == nullptr || kernels_can_add ? Route::fused : Route::unfused;
+}
+
+// A bias or a scale as the kernels read it: dense, of their type, and with spare vectors of zeros.
+template <class T>
+class ChannelValues {
+ public:
+  ChannelValues(const Array& given, Index channels)
+      : values_(given.data != nullptr ? channels + kSlack : 0) {
+    if (given.data == nullptr) return;
+    kernels<RowKernels<T>>().load(given.data, given.dtype, given.strides[0], channels, data());
+    std::fill_n(data() + channels, kSlack, T{0});
+  }
+
+  T* data() const { return values_.data(); }  // null if it is absent
+
+ private:
+  const Scratch<T> values_;
+};
+
+}  // namespace
+
+class ConvPlan::State {
+ public:
+  State(const ConvProblem& problem, Pass pass, const ConvArrays& arrays, const Epilogue& epilogue,
+        std::shared_ptr<SharedWeights> weights)
+      : signature{.arrays = arrays, .epilogue = epilogue},
+        arithmetic_(problem.arithmetic),
+        route_(choose_route(arithmetic_, roles_in(pass, arrays.result, arrays.first, arrays.second),
+                            arrays.result, epilogue)) {
+    if (route_ == Route::no_terms) return;
+    const Array result =
+        route_ == Route::fused ? arrays.result : dense_like(arrays.result, nullptr, arithmetic_);
+    const auto [x, w, y] = roles_in(pass, result, arrays.first, arrays.second);
+    layer_ = make_layer(problem, pass, x, w, y);
+    first_weight_ = static_cast<char*>(layer_.filter.data) - static_cast<char*>(w.data);
+    if (route_ == Route::fused) {
+      layer_.scale = epilogue.scale.data;  // like the residual, it need only be known to exist
+      layer_.residual = epilogue.residual.data;
+      layer_.activation = epilogue.activation;
+      layer_.accumulate = epilogue.accumulate;
+    }
+    if (weights != nullptr && !layer_.is_weight_gradient()) {
+      constant_ = {.forms = std::move(weights), .stored = layer_.filter};
+      layer_.constant = &constant_;
+    }
+    // Without padding there is nothing to fold.
+    const auto is_padded = [](const Axis& axis) { return axis.before > 0 || axis.after > 0; };
+    if (layer_.transposed() && std::ranges::none_of(layer_.axes, is_padded)) {
+      layer_.padding_mode = PaddingMode::zeros;
+    }
+    schedule_ = schedule_layer(layer_);
+  }
+
+  void run(const ConvArrays& arrays, const Epilogue& epilogue) const {
+    switch (route_) {
+      case Route::no_terms:
+        return run_on_zeros(arrays.result, epilogue);
+      case Route::fused:
+        return run_fused(arrays, epilogue);
+      case Route::unfused:
+        return run_unfused(arrays, epilogue);
+    }
+  }
+
+  const Signature signature;
+
+ private:
+  // The planned layer, on these arrays.
+  Layer layer_on(const Array& result, const ConvArrays& arrays) const {
+    const auto [x, w, y] = roles_in(layer_.pass, result, arrays.first, arrays.second);
+    Layer layer = layer_;
+    layer.source.data = layer.transposed() ? y.data : x.data;
+    layer.target.data = layer.transposed() ? x.data : y.data;
+    layer.filter.data = static_cast<char*>(w.data) + first_weight_;
+    return layer;
+  }
+
+  void run_on_zeros(const Array& result, const Epilogue& epilogue) const {
+    if (result.size() == 0) return;
+    double zero = 0;
+    Array zeros{.data = &zero, .dtype = DType::f64, .rank = result.rank};
+    std::copy_n(result.shape, result.rank, zeros.shape);
+    apply_epilogue(arithmetic_, zeros, result, epilogue);
+  }
+
+  void run_fused(const ConvArrays& arrays, const Epilogue& epilogue) const {
+    Layer layer = layer_on(arrays.result, arrays);
+    with_arithmetic(arithmetic_, [&]<class T>(T) {
+      const Index channels = arrays.result.shape[1];
+      const ChannelValues<T> bias(epilogue.bias, channels), scale(epilogue.scale, channels);
+      layer.scale = scale.data();
+      (layer.scale != nullptr ? layer.shift : layer.bias) = bias.data();
+      layer.residual = epilogue.residual.data;
+      schedule_->run(layer);
+    });
+  }
+
+  void run_unfused(const ConvArrays& arrays, const Epilogue& epilogue) const {
+    const Scratch<char> room(arrays.result.size() * item_size(arithmetic_));
+    const Array sums = dense_like(arrays.result, room.data(), arithmetic_);
+    schedule_->run(layer_on(sums, arrays));
+    apply_epilogue(arithmetic_, sums, arrays.result, epilogue);
+  }
+
+  const DType arithmetic_;
+  const Route route_;
+  ConstantWeights constant_;
+  Layer layer_;             // each run gives a copy of it new pointers
+  Index first_weight_ = 0;  // the bytes of w that come before the first tap that is not idle
+  SchedulePtr schedule_;
+};
+
+ConvPlan::ConvPlan(const ConvProblem& problem, Pass pass, const ConvArrays& arrays,
+                   const Epilogue& epilogue, std::shared_ptr<SharedWeights> weights) {
+  assert(pass != Pass::backward_weight ||
+         (epilogue.bias.data == nullptr && epilogue.residual.data == nullptr &&
+          epilogue.scale.data == nullptr && epilogue.activation.kind == Activation::none));
+  const DefaultFloatMode float_mode;  // so that the caller's rounding cannot sway an estimate
+  state_ = std::make_shared<const State>(problem, pass, arrays, epilogue, std::move(weights));
+}
+
+bool ConvPlan::serves(const ConvArrays& arrays, const Epilogue& epilogue) const {
+  const Signature& signature = state_->signature;
+  return signature.matches(arrays) && signature.matches(epilogue) && signature.matches_runtime();
+}
+
+void ConvPlan::run(const ConvArrays& arrays, const Epilogue& epilogue) const {
+  state_->run(arrays, epilogue);
+}
+
+}  // namespace convops::cpu

@@ -1,0 +1,81 @@
+#include "conv/scheduler.h"
+
+#include <utility>
+
+#include "conv/algorithms.h"
+#include "core/scratch.h"
+#include "elementwise/elementwise.h"
+
+namespace convops::cpu {
+namespace {
+
+class Folded final : public Schedule {
+ public:
+  void run(const Layer& layer) const override { run_folded(layer); }
+};
+
+class InParts final : public Schedule {
+ public:
+  explicit InParts(Index most_taps) : most_taps_(most_taps) {}
+  void run(const Layer& layer) const override { run_in_parts(layer, most_taps_); }
+
+ private:
+  const Index most_taps_;
+};
+
+// Gives an algorithm a copy of the weights in the arithmetic type.
+class WithConvertedWeights final : public Schedule {
+ public:
+  WithConvertedWeights(const Layer& layer, const Choice& choice)
+      : inner_(choice.algorithm->schedule(with_dense_filter(layer, nullptr), choice.cycles)) {}
+
+  void run(const Layer& layer) const override {
+    const Scratch<char> room(layer.weights() * item_size(layer.arithmetic));
+    const Layer converted = with_dense_filter(layer, room.data());
+    apply_epilogue(layer.arithmetic, filter_array(layer), filter_array(converted), {});
+    inner_->run(converted);
+  }
+
+ private:
+  static Layer with_dense_filter(Layer layer, void* data) {
+    const Array dense = dense_like(filter_array(layer), data, layer.arithmetic);
+    layer.filter = {.data = data,
+                    .dtype = dense.dtype,
+                    .group_stride = dense.shape[0] / layer.groups * dense.strides[0],
+                    .target_stride = dense.strides[0],
+                    .source_stride = dense.strides[1],
+                    .strides = dense_strides(layer.lengths(&Axis::taps), layer.rank)};
+    if (layer.transposed()) std::swap(layer.filter.source_stride, layer.filter.target_stride);
+    return layer;
+  }
+
+  const SchedulePtr inner_;
+};
+
+}  // namespace
+
+SchedulePtr schedule_layer(const Layer& layer) {
+  if (layer.transposed() && layer.padding_mode != PaddingMode::zeros) {
+    return std::make_unique<Folded>();
+  }
+  const Choice choice = choose_algorithm(layer);
+  const Algorithm& algorithm = *choice.algorithm;
+  const Index most_taps = algorithm.most_taps(layer);
+  if (layer.taps() > most_taps || phase_count(layer) > kMostPhases) {
+    return std::make_unique<InParts>(most_taps);
+  }
+  if (layer.filter.dtype != layer.arithmetic && !algorithm.converts_weights &&
+      !layer.is_weight_gradient()) {
+    return std::make_unique<WithConvertedWeights>(layer, choice);
+  }
+  return algorithm.schedule(layer, choice.cycles);
+}
+
+void run_layer(const Layer& layer) { schedule_layer(layer)->run(layer); }
+
+void run_directly(Layer layer) {
+  layer.direct = true;
+  run_layer(layer);
+}
+
+}  // namespace convops::cpu

@@ -1,0 +1,77 @@
+// Where a kernel stores its sums: in the target itself where it can, and otherwise in a tile that a
+// Writer then takes there.
+#pragma once
+
+#include "conv/tiles/sweep.h"
+#include "kernels/finish.h"
+
+namespace convops::cpu {
+
+// Whether a kernel can do the whole epilogue, and so store to the target itself.
+template <class Sum>
+bool kernels_can_finish(const Layer& layer) {
+  if (!layer.target.holds<Sum>() || layer.scale != nullptr) return false;
+  // A kernel has one addend, which it adds before it clamps.
+  if (layer.accumulate) {
+    return layer.activation.kind == Activation::none && layer.residual == nullptr;
+  }
+  return traits_of(layer.activation).is_clamp;
+}
+
+// The same, for a kernel that takes no addend.
+template <class Sum>
+bool stencils_can_finish(const Layer& layer) {
+  return kernels_can_finish<Sum>(layer) && !layer.accumulate && layer.residual == nullptr;
+}
+
+// The layer's residual from `offset` on, and its activation if that is a clamp.
+template <class Sum>
+Finish<Sum> residual_and_clamp(const Layer& layer, Index offset) {
+  const ActivationTraits& activation = traits_of(layer.activation);
+  const Sum* residual = static_cast<const Sum*>(layer.residual);
+  return {.addend = residual != nullptr ? residual + offset : nullptr,
+          .clamps = activation.is_clamp && activation.kind != Activation::none,
+          .low = static_cast<Sum>(activation.low),
+          .high = static_cast<Sum>(activation.high)};
+}
+
+template <class Sum>
+struct Destination {
+  Sum* sums;
+  Finish<Sum> finish = {};
+
+  // For a layer that kernels can finish.
+  static Destination in_target(const Layer& layer, Index offset) {
+    Sum* sums = static_cast<Sum*>(layer.target.data) + offset;
+    return {sums, layer.accumulate ? Finish<Sum>{.addend = sums}
+                                   : residual_and_clamp<Sum>(layer, offset)};
+  }
+
+  // For one block of a sum over the source channels. Each block adds to what those before it left,
+  // and only the last one clamps.
+  Destination for_block(const Layer& layer, Range sources) const {
+    Destination block = *this;
+    if (sources.begin > 0) block.finish.addend = sums;
+    block.finish.clamps &= sources.end() == layer.source_channels;
+    return block;
+  }
+};
+
+// How far apart the steps of a phase are in the target.
+inline Point target_step_strides(const Layer& layer, const Sweep& sweep) {
+  Point strides = layer.target.strides;
+  for (int a = 0; a < sweep.rank; ++a) strides[a] *= sweep.phase_counts[a];
+  return strides;
+}
+
+// Where a phase of a box starts in the target.
+inline Index target_offset(const Layer& layer, const Sweep& sweep, const Box& box,
+                           const Sweep::Phase& phase) {
+  Index offset = 0;
+  for (int a = 0; a < sweep.rank; ++a) {
+    offset += (box.begin[a] * sweep.phase_counts[a] + phase.position[a]) * layer.target.strides[a];
+  }
+  return offset;
+}
+
+}  // namespace convops::cpu

@@ -1,0 +1,13 @@
+// Memory that outlives a call, and that goes back to the system when it is freed.
+#pragma once
+
+#include <cstddef>
+
+namespace convops {
+
+// Uninitialised, and aligned to a cache line. Throws std::bad_alloc.
+void* allocate_pages(std::size_t bytes);
+// `bytes` is what was asked for.
+void free_pages(void* data, std::size_t bytes) noexcept;
+
+}  // namespace convops
