@@ -1,6 +1,6 @@
 # pyconvops._cuda. The emulator compiles the same `cuda_sources`, with its own twin of nvidia/.
-file(GLOB cuda_sources CONFIGURE_DEPENDS
-  frame/*.cpp frame/*.cu elementwise/*.cu conv/*.cpp conv/*.cu ops/*.cpp ops/*.cu)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cpp *.cu)
+list(FILTER cuda_sources EXCLUDE REGEX "/(bindings|nvidia)/[^/]+$")
 set(cuda_sources ${cuda_sources} PARENT_SCOPE)
 
 # pip hides what a build prints, so `python -m pyconvops` shows this file.
@@ -52,13 +52,17 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 
-pybind11_add_module(_cuda bindings/cuda_module.cpp nvidia/runtime.cu ${cuda_sources})
-target_include_directories(_cuda PRIVATE "${PROJECT_SOURCE_DIR}" nvidia)
-target_link_libraries(_cuda PRIVATE convops_options)
+add_library(cuda_drivers OBJECT nvidia/runtime.cu ${cuda_sources})
+target_include_directories(cuda_drivers PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(cuda_drivers PUBLIC convops_options PRIVATE convops_asserts)
 # With the tests, a kernel that spills registers fails the build. Diagnostic 128 is for loops
 # that some instance of a template never reaches.
-target_compile_options(_cuda PRIVATE
+target_compile_options(cuda_drivers PUBLIC
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O2>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-diag-suppress=128;-Xfatbin=-compress-all>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${CONVOPS_TESTS}>>:-Xptxas=--warn-on-spills;-Werror=all-warnings>")
+
+pybind11_add_module(_cuda bindings/cuda_module.cpp)
+target_link_libraries(_cuda PRIVATE cuda_drivers)
 set_target_properties(_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CONVOPS_MODULE_DIR}")

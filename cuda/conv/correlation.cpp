@@ -1,5 +1,6 @@
 #include "cuda/conv/correlation.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/integers.h"
@@ -12,26 +13,81 @@ Index period_of(const ConvProblem& problem, int axis) {
   return problem.stride[axis] / std::gcd(problem.stride[axis], problem.dilation[axis]);
 }
 
+Index count_phases(const ConvProblem& problem, int axis, Index filter) {
+  return lesser(period_of(problem, axis), filter);
+}
+
 // The phases from `begin` to `end` of an axis of gx with `length` positions. The taps are walked
 // backwards, so that gy is walked forwards.
-Slide backward_slide(const ConvProblem& problem, int axis, Index length, Index filter, Index begin,
-                     Index end) {
+CorrelationAxis backward_axis(const ConvProblem& problem, int axis, Index length, Index filter,
+                              Index begin, Index end) {
   const Index stride = problem.stride[axis], dilation = problem.dilation[axis];
   const Index period = period_of(problem, axis), shift = begin * dilation - problem.before[axis];
-  Slide slide;
-  slide.phases = end - begin;
-  slide.taps = ceil_div(filter - begin, period);
-  slide.w_origin = begin + (slide.taps - 1) * period;
-  slide.w_step = -period;
-  slide.full_phases = lesser(slide.phases, filter - slide.w_origin);
-  const Index first = ceil_div(-shift - (slide.phases - 1) * dilation, stride);
-  slide.places = floor_div(length - 1 - shift, stride) + 1 - first;
-  slide.tap_step = slide.taps > 1 ? dilation / (stride / period) : 1;
-  slide.in_origin = first - (slide.taps - 1) * slide.tap_step;
-  slide.out_origin = first * stride + shift;
-  slide.out_step = stride;
-  slide.phase_step = slide.phases > 1 ? dilation : 1;
-  return slide;
+  CorrelationAxis along;
+  along.phases = end - begin;
+  along.taps = ceil_div(filter - begin, period);
+  along.w_origin = begin + (along.taps - 1) * period;
+  along.w_step = -period;
+  along.full_phases = lesser(along.phases, filter - along.w_origin);
+  const Index first = ceil_div(-shift - (along.phases - 1) * dilation, stride);
+  along.places = floor_div(length - 1 - shift, stride) + 1 - first;
+  along.tap_step = along.taps > 1 ? dilation / (stride / period) : 1;
+  along.in_origin = first - (along.taps - 1) * along.tap_step;
+  along.out_origin = first * stride + shift;
+  along.out_step = stride;
+  along.phase_step = along.phases > 1 ? dilation : 1;
+  return along;
+}
+
+Correlation forward_correlation(const Subproblem& sub) {
+  const ConvProblem& problem = sub.problem;
+  Correlation c{.arithmetic = problem.arithmetic,
+                .log_quantize = problem.log_quantize,
+                .x = sub.x,
+                .w = Weights(sub.w, problem.groups),
+                .y = sub.y};
+  for (int axis = 0; axis < c.rank(); ++axis) {
+    c.axes[axis] = {.places = sub.y.shape[2 + axis],
+                    .taps = sub.w.shape[2 + axis],
+                    .in_origin = -problem.before[axis],
+                    .in_step = problem.stride[axis],
+                    .tap_step = problem.dilation[axis]};
+  }
+  return c;
+}
+
+// The end of the range of phases that starts at `begin` and shares one correlation.
+Index end_of_phases(const ConvProblem& problem, int axis, Index filter, Phases shared,
+                    Index begin) {
+  // The phases of a dilated filter lie far apart, and would share few places.
+  if (problem.dilation[axis] > 1) return begin + 1;
+  const Index period = period_of(problem, axis), full_phases = (filter - 1) % period + 1;
+  if (shared == Phases::with_equal_taps && begin < full_phases) return full_phases;
+  return count_phases(problem, axis, filter);
+}
+
+// There is one correlation for each way to take a range of phases from every axis.
+void for_each_backward_correlation(const Subproblem& sub, Phases shared,
+                                   const std::function<void(const Correlation&)>& body) {
+  const ConvProblem& problem = sub.problem;
+  Correlation c{.arithmetic = problem.arithmetic,
+                .log_quantize = problem.log_quantize,
+                .x = sub.y,
+                .w = Weights(sub.w, problem.groups).transposed(),
+                .y = sub.x};
+  const auto visit = [&](const auto& self, int axis, bool fills) -> void {
+    c.fills_y = fills;
+    if (axis == c.rank()) return body(c);
+    const Index filter = sub.w.shape[2 + axis], phases = count_phases(problem, axis, filter);
+    for (Index begin = 0, end = 0; begin < phases; begin = end) {
+      end = end_of_phases(problem, axis, filter, shared, begin);
+      c.axes[axis] = backward_axis(problem, axis, c.y.shape[2 + axis], filter, begin, end);
+      if (c.axes[axis].places > 0) {
+        self(self, axis + 1, fills && end - begin == problem.stride[axis]);
+      }
+    }
+  };
+  visit(visit, 0, true);
 }
 
 }  // namespace
@@ -49,55 +105,30 @@ Weights Weights::transposed() const {
 
 Index Correlation::pixels() const {
   Index count = x.shape[0];
-  for (const Slide& slide : axes) count *= slide.places;
+  for (const CorrelationAxis& along : axes) count *= along.places;
   return count;
 }
 
 Index Correlation::phases() const {
   Index count = 1;
-  for (const Slide& slide : axes) count *= slide.phases;
+  for (const CorrelationAxis& along : axes) count *= along.phases;
   return count;
 }
 
-Correlation forward_correlation(const ConvProblem& problem, const Array& x, const Array& w,
-                                const Array& y) {
-  Correlation c{problem.arithmetic, problem.log_quantize, x, Weights(w, problem.groups), y};
-  for (int axis = 0; axis < c.rank(); ++axis) {
-    Slide& slide = c.axes[axis];
-    slide.places = y.shape[2 + axis];
-    slide.taps = w.shape[2 + axis];
-    slide.in_origin = -problem.before[axis];
-    slide.in_step = problem.stride[axis];
-    slide.tap_step = problem.dilation[axis];
-  }
-  return c;
+bool Correlation::has_only_full_phases() const {
+  return std::ranges::all_of(axes,
+                             [](const auto& axis) { return axis.full_phases == axis.phases; });
 }
 
-void for_each_backward_correlation(const ConvProblem& problem, const Array& gy, const Array& w,
-                                   const Array& gx, bool same_taps,
-                                   const std::function<void(const Correlation&)>& body) {
-  Correlation c{problem.arithmetic, problem.log_quantize, gy,
-                Weights(w, problem.groups).transposed(), gx};
-  const auto visit = [&](const auto& self, int axis, bool fills) -> void {
-    c.fills_y = fills;
-    if (axis == c.rank()) return body(c);
-    const Index filter = w.shape[2 + axis], period = period_of(problem, axis);
-    const Index phases = lesser(period, filter), full = (filter - 1) % period + 1;
-    for (Index begin = 0, end = 0; begin < phases; begin = end) {
-      // The phases of a dilated filter lie far apart, and would share few places.
-      end = problem.dilation[axis] > 1 ? begin + 1 : same_taps && begin < full ? full : phases;
-      c.axes[axis] = backward_slide(problem, axis, gx.shape[2 + axis], filter, begin, end);
-      if (c.axes[axis].places > 0) {
-        self(self, axis + 1, fills && end - begin == problem.stride[axis]);
-      }
-    }
-  };
-  visit(visit, 0, true);
+void for_each_correlation(const Subproblem& sub, Phases shared,
+                          const std::function<void(const Correlation&)>& body) {
+  if (sub.pass == Pass::backward_input) return for_each_backward_correlation(sub, shared, body);
+  body(forward_correlation(sub));
 }
 
 bool leaves_gaps(const ConvProblem& problem, const Array& w) {
   for (int axis = 0; axis < w.rank - 2; ++axis) {
-    if (lesser(period_of(problem, axis), w.shape[2 + axis]) < problem.stride[axis]) return true;
+    if (count_phases(problem, axis, w.shape[2 + axis]) < problem.stride[axis]) return true;
   }
   return false;
 }

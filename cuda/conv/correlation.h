@@ -1,4 +1,4 @@
-// One form for the forward pass and the input gradient, which is all that the kernels know.
+// One form for all three passes, which is all that the kernels know.
 //
 // The input gradient of a strided layer falls into phases: the positions of gx that meet the same
 // taps. Each phase is a correlation of gy with those taps, so no work is spent on zeros.
@@ -11,13 +11,22 @@
 
 namespace convops::cuda {
 
-// Along one axis, place u, phase r and tap j multiply
+// One pass of a convolution with zero padding, small enough for 32-bit counts. Each array may be a
+// gradient, as the pass implies, and none is empty.
+struct Subproblem {
+  Pass pass;
+  ConvProblem problem;
+  Array x, w, y;
+};
+
+// One spatial axis of a correlation. The filter is laid on x at evenly spaced places, and gives one
+// output for each phase there. Place u, phase r and tap j multiply
 //   x[in_origin + u * in_step + j * tap_step]   by   w[w_origin + r + j * w_step],
 // and add to y[out_origin + u * out_step + r * phase_step]. Positions outside x hold zero, and
 // those outside y are dropped. Every step but w_step is positive.
-struct Slide {
+struct CorrelationAxis {
   Index places = 1, taps = 1, phases = 1;
-  Index full_phases = 1;  // the later ones lack tap 0
+  Index full_phases = 1;  // The first so many phases have every tap. The others lack tap 0.
   Index in_origin = 0, in_step = 1, tap_step = 1;
   Index w_origin = 0, w_step = 1;
   Index out_origin = 0, out_step = 1, phase_step = 1;
@@ -28,8 +37,7 @@ struct Slide {
   }
 };
 
-// The weights of the first group, as (outputs, inputs, *taps), and how far off the next group's
-// are.
+// The weights of the first group, as (outputs, inputs, *taps), and the stride to the next group's.
 struct Weights : Array {
   Index groups = 1, group_stride = 0;
   bool has_whole_runs = false;  // whether `repack` has padded the inputs with zeros
@@ -49,25 +57,31 @@ struct Correlation {
   Array x;
   Weights w;
   Array y;
-  Slide axes[kMaxSpatial] = {};
-  bool fills_y = true;  // or else other phases write the rest
+  CorrelationAxis axes[kMaxSpatial] = {};
+  bool fills_y = true;  // If not, other correlations write the other phases.
 
   int rank() const { return x.rank - 2; }
   Index pixels() const;  // the batch times the places
   Index phases() const;
+  bool has_only_full_phases() const;
 };
 
-// The padding must be zeros, here and below.
-Correlation forward_correlation(const ConvProblem& problem, const Array& x, const Array& w,
-                                const Array& y);
+// Which phases of an input gradient may share a correlation.
+enum class Phases { any, with_equal_taps };
 
-// Calls `body` with correlations that write different phases of gx. With `same_taps`, every phase
-// of a correlation is full.
-void for_each_backward_correlation(const ConvProblem& problem, const Array& gy, const Array& w,
-                                   const Array& gx, bool same_taps,
-                                   const std::function<void(const Correlation&)>& body);
+// Calls `body` with correlations that together make up the pass. An input gradient may have
+// several, which write different phases of gx. The other passes have one.
+void for_each_correlation(const Subproblem& sub, Phases shared,
+                          const std::function<void(const Correlation&)>& body);
 
-// Whether some positions of gx are in no phase.
+template <class Predicate>
+bool all_correlations(const Subproblem& sub, const Predicate& holds) {
+  bool all = true;
+  for_each_correlation(sub, Phases::any, [&](const Correlation& c) { all = all && holds(c); });
+  return all;
+}
+
+// Whether some positions of gx meet no tap, and so are in no phase. They are its gaps.
 bool leaves_gaps(const ConvProblem& problem, const Array& w);
 
 }  // namespace convops::cuda

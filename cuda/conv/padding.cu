@@ -1,7 +1,8 @@
 #include "cuda/conv/padding.h"
 
+#include <cassert>
+
 #include "core/padding.h"
-#include "cuda/conv/correlation.h"
 #include "cuda/frame/walk.h"
 
 namespace convops::cuda {
@@ -36,7 +37,7 @@ __global__ void pad_kernel(const __grid_constant__ Padding p, const Word* x, Wor
   padded[element] = is_zero ? 0 : *x;
 }
 
-// A thread walks one line, so no two add to one element.
+// A thread walks one whole line along the axis, so no two threads add to one element.
 template <class T>
 struct Fold {
   PaddingMode mode;
@@ -50,24 +51,27 @@ struct Fold {
       const Index position = i < before ? i - before : length + i - before;
       const Index target = padded_source(position, length, mode, before, after) - first;
       if (target < 0 || target >= count) continue;
-      Pack<T, W> sum = load_pack<W>(line + (before + target) * stride);
-      sum += load_pack<W>(line + (i < before ? i : count + i) * stride);
-      store_pack(line + (before + target) * stride, sum);
+      Vector<T, W> sum = load_vector<W>(line + (before + target) * stride);
+      sum += load_vector<W>(line + (i < before ? i : count + i) * stride);
+      store_vector(line + (before + target) * stride, sum);
     }
   }
 };
 
 }  // namespace
 
-void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& box, const Array& x,
+void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& shifted, const Array& x,
          const Array& padded) {
+  assert(padded.dtype == x.dtype && padded.rank == x.rank && item_size(x.dtype) >= 2);
   if (padded.size() > 1 << 30) throw std::length_error("on a GPU, a padded window must be smaller");
   Padding p{.rank = 0, .size = static_cast<int>(padded.size()), .mode = problem.padding_mode};
   const auto add = [&](int axis) {
     Padding::Axis& added = p.axes[p.rank++];
-    added = {Divisor(padded.shape[axis]), 0, x.shape[axis], 0, 0, x.strides[axis]};
+    added = {.positions = Divisor(padded.shape[axis]),
+             .length = x.shape[axis],
+             .stride = x.strides[axis]};
     if (axis < 2) return;
-    added.first = -box.before[axis - 2];
+    added.first = -shifted.before[axis - 2];
     added.before = problem.before[axis - 2];
     added.after = problem.after[axis - 2];
   };
@@ -77,7 +81,7 @@ void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& box, con
     if (!channels_last || axis != 1) add(axis);
   }
   const auto copy = [&]<class Word>(Word) {
-    launch<pad_kernel<Word>>(stream, {ceil_div(p.size, kThreads), kThreads}, p,
+    launch<pad_kernel<Word>>(stream, grid_of_threads(p.size, kThreads), p,
                              static_cast<const Word*>(x.data), static_cast<Word*>(padded.data));
   };
   const Index bytes = item_size(x.dtype);
@@ -87,15 +91,16 @@ void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& box, con
 void fold(Stream& stream, const ConvProblem& problem, int axis, Index first, Index length,
           const Array& padded) {
   const Index before = problem.before[axis], after = problem.after[axis];
+  assert(padded.dtype == problem.arithmetic && padded.shape[2 + axis] > before + after);
   if (before + after == 0) return;
   with_arithmetic(padded.dtype, [&]<class T>(T) {
-    const Fold<T> body{problem.padding_mode,
-                       first,
-                       padded.shape[2 + axis] - before - after,
-                       length,
-                       before,
-                       after,
-                       padded.strides[2 + axis]};
+    const Fold<T> body{.mode = problem.padding_mode,
+                       .first = first,
+                       .count = padded.shape[2 + axis] - before - after,
+                       .length = length,
+                       .before = before,
+                       .after = after,
+                       .stride = padded.strides[2 + axis]};
     for_each_run<1>(stream, {padded.slice(2 + axis, 0, 1)}, body);
   });
 }

@@ -1,5 +1,5 @@
-// Padding modes other than zeros. The kernels know none: they work on a padded copy of one box of
-// the data at a time.
+// Padding modes other than zeros. The kernels know none: they work on a padded copy of one region
+// of the data at a time.
 #pragma once
 
 #include "core/problem.h"
@@ -7,9 +7,9 @@
 
 namespace convops::cuda {
 
-// Fills `padded`, which is dense and of x's type, with x from position -box.before on. The padding
-// is that of `problem`.
-void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& box, const Array& x,
+// Fills `padded`, which is dense and of x's type, with x from position -shifted.before on. The
+// padding is that of `problem`.
+void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& shifted, const Array& x,
          const Array& padded);
 
 // Along spatial axis `axis`, `padded` holds the gradient of the padding before, then that of the

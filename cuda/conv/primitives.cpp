@@ -1,328 +1,249 @@
-// Brings any convolution down to correlations with zero padding and 32-bit counts, and chooses the
-// family of kernels for each.
 #include "cuda/conv/primitives.h"
 
 #include <algorithm>
-#include <optional>
+#include <cassert>
 
-#include "core/integers.h"
-#include "cuda/conv/kernels.h"
+#include "cuda/conv/algorithms.h"
 #include "cuda/conv/padding.h"
+#include "cuda/conv/regions.h"
 #include "cuda/conv/reorder.h"
 #include "cuda/elementwise/elementwise.h"
 
 namespace convops::cuda {
 namespace {
 
-enum class Family { gemm, stencil, few_rows };
-
-// Whether a matrix product would be too narrow to reuse what it loads. Channels are a group's.
-bool is_narrow(const Correlation& c, bool weight_gradient) {
-  const Index pairs = c.w.inputs() * c.w.outputs();
-  if (pairs <= 32) return true;
-  if (weight_gradient) return pairs <= 256 && c.w.groups > 1 && item_size(c.x.dtype) > 2;
-  // Full phases widen the product. A stencil's lanes need pixels that are neighbours in memory.
-  const bool widens =
-      std::ranges::all_of(c.axes, [](const Slide& s) { return s.full_phases == s.phases; });
-  return c.w.outputs() * (widens ? c.phases() : 1) <= 4 && !is_channels_last(c.x);
-}
-
-Family choose_family(const Correlation& c, bool weight_gradient) {
-  const std::string& wish = tuning().kernel;
-  if (!weight_gradient && few_rows_applies(c) &&
-      (wish.empty() ? c.x.shape[0] <= 8 : wish == "few_rows")) {
-    return Family::few_rows;
+void run_subproblem(Stream& stream, const Subproblem& sub, const Epilogue& epilogue) {
+  assert(sub.x.size() > 0 && sub.w.size() > 0 && sub.y.size() > 0);
+  assert(sub.x.rank == sub.w.rank && sub.y.rank == sub.w.rank && sub.x.shape[0] == sub.y.shape[0]);
+  assert(sub.x.shape[1] == sub.w.shape[1] * sub.problem.groups && sub.y.shape[1] == sub.w.shape[0]);
+  assert(sub.problem.padding_mode == PaddingMode::zeros);
+  // No algorithm writes the gaps, whose sums are zero.
+  if (sub.pass == Pass::backward_input && leaves_gaps(sub.problem, sub.w) && !epilogue.accumulate) {
+    apply_epilogue(stream, sub.problem.arithmetic, {}, sub.x, epilogue);
   }
-  const bool suits = wish.empty() ? is_narrow(c, weight_gradient) : wish == "stencil";
-  return suits && stencil_applies(c) ? Family::stencil : Family::gemm;
+  choose_algorithm(sub).run(stream, sub, epilogue);
 }
 
-// The input gradient with zero padding.
-void correlate_backward(Stream& stream, const ConvProblem& problem, const Array& gy, const Array& w,
-                        const Array& gx, const Epilogue& epilogue) {
-  if (leaves_gaps(problem, w) && !epilogue.accumulate) {
-    apply_epilogue(stream, problem.arithmetic, {}, gx, epilogue);
-  }
-  bool all_stencils = true;
-  for_each_backward_correlation(problem, gy, w, gx, false, [&](const Correlation& c) {
-    all_stencils &= choose_family(c, false) == Family::stencil;
-  });
-  Scratch scratch(stream);
-  std::optional<Weights> packed;
-  for_each_backward_correlation(problem, gy, w, gx, !all_stencils, [&](Correlation c) {
-    if (all_stencils) return stencil(stream, c, epilogue);
-    if (choose_family(c, false) == Family::few_rows) return few_rows(stream, c, epilogue);
-    if (!packed) packed = gemm_weights(stream, scratch, c);
-    c.w = *packed;
-    gemm(stream, c, epilogue);
-  });
+bool has_padding_mode(const ConvProblem& problem) {
+  return problem.padding_mode != PaddingMode::zeros;
 }
 
-void correlate(Stream& stream, Correlation c, const Epilogue& epilogue) {
-  const Family family = choose_family(c, false);
-  if (family == Family::stencil) return stencil(stream, c, epilogue);
-  if (family == Family::few_rows) return few_rows(stream, c, epilogue);
-  Scratch scratch(stream);
-  c.w = gemm_weights(stream, scratch, c);
-  gemm(stream, c, epilogue);
-}
-
-// Some samples of an array, and a range along each spatial axis.
-struct Box {
-  Index first[kMaxRank] = {}, count[kMaxRank] = {};
-
-  Array of(Array array) const {
-    for (int axis = 0; array.data && axis < array.rank; ++axis) {
-      array = array.slice(axis, first[axis], count[axis]);
-    }
-    return array;
-  }
-
-  Epilogue of(Epilogue epilogue) const {
-    epilogue.residual = of(epilogue.residual);
-    return epilogue;
-  }
-
-  Array samples_of(const Array& array) const { return array.slice(0, first[0], count[0]); }
-};
-
-double elements(const Array& array) {
-  double count = 1;
-  for (int axis = 0; axis < array.rank; ++axis) count *= static_cast<double>(array.shape[axis]);
-  return count;
-}
-
-// Halves `array` until `fits` holds for each box: the batch first, then the longest axis. An axis
-// is not cut below `shortest`.
-template <class Fits, class Body>
-void for_each_box(const Array& array, const Index (&shortest)[kMaxSpatial], const Fits& fits,
-                  const Body& body) {
-  const auto visit = [&](const auto& self, Box box) -> void {
-    int cut = box.count[0] > 1 ? 0 : -1;
-    for (int axis = 2; cut != 0 && axis < array.rank; ++axis) {
-      if (box.count[axis] > shortest[axis - 2] && (cut < 0 || box.count[axis] > box.count[cut]))
-        cut = axis;
-    }
-    if (cut < 0 || fits(box)) return body(box);
-    const Index count = box.count[cut];
-    box.count[cut] = count / 2;
-    self(self, box);
-    box.first[cut] += count / 2;
-    box.count[cut] = count - count / 2;
-    self(self, box);
-  };
-  Box whole;
-  std::copy_n(array.shape, array.rank, whole.count);
-  visit(visit, whole);
-}
-
-Index sample_bytes(const Array& data) {
-  return data.size() / data.shape[0] * item_size(data.dtype);
-}
-
-bool is_small(const Array& array) {
-  return elements(array) <= static_cast<double>(tuning().max_elements);
-}
-
-bool fits_scratch(const Array& like, DType dtype) {
-  return elements(like) * static_cast<double>(item_size(dtype)) <=
-         static_cast<double>(tuning().scratch_bytes);
-}
-
-// A weight gradient may reorder both x and gy.
-bool fits_twice(const Array& data) { return 2 * sample_bytes(data) <= tuning().scratch_bytes; }
-
-// Whether `data`, which is x or gy, is better copied to channels-last. It meets `other`, and makes
-// `outputs` channels in a group, by windows at each pixel of y.
-bool gains_by_reorder(const Stream& stream, const ConvProblem& problem, const Array& data,
-                      const Array& other, const Array& w, const Array& y, Index outputs) {
-  constexpr double kFewestReads = 6, kFewestValues = 1 << 23;
-  if (problem.padding_mode != PaddingMode::zeros || !can_reorder(data, problem.groups) ||
-      !uses_tensor_cores(stream.device, problem.arithmetic, problem.log_quantize, data, other) ||
-      !fits_twice(data)) {
-    return false;
-  }
-  if (tuning().reorders) return *tuning().reorders;
-  if (outputs < 8) return false;  // a stencil's work
-  const double windows = elements(y.slice(1, 0, 1)) * elements(w.slice(0, 0, 1).slice(1, 0, 1));
-  const double values = windows * static_cast<double>(data.shape[1] * ceil_div(outputs, 128));
-  return values >= std::max(kFewestReads * elements(data), kFewestValues);
-}
-
-// Calls `body` with each box of y, and a problem with zero padding and an x that give it. Unless
-// `reordered_bytes`, the scratch for one sample, is 0, that x is a channels-last copy.
+// Calls `body` with each region of y, and with a problem and an x that give that region under zero
+// padding. That x is a padded copy under a padding mode. It is a channels-last copy if
+// `reordered_bytes`, the scratch that such copies take for one sample, is above 0.
 template <class Body>
-void for_each_output_box(Stream& stream, const ConvProblem& problem, const Array& x, const Array& w,
-                         const Array& y, Index reordered_bytes, const Body& body) {
-  const bool pads = problem.padding_mode != PaddingMode::zeros;
+void for_each_output_region(Stream& stream, const ConvProblem& problem, const Array& x,
+                            const Array& w, const Array& y, Index reordered_bytes,
+                            const Body& body) {
+  const int axes = x.rank - 2;
+  const bool pads = has_padding_mode(problem);
   const auto reach = [&](int axis) { return (w.shape[2 + axis] - 1) * problem.dilation[axis]; };
-  const auto padded_shape = [&](const Box& box) {
-    Array shape = box.samples_of(x);
-    for (int axis = 0; axis < x.rank - 2; ++axis) {
-      shape.shape[2 + axis] = (box.count[2 + axis] - 1) * problem.stride[axis] + reach(axis) + 1;
+  const auto padded_shape = [&](const Region& region) {
+    Array shape = region.samples_of(x);
+    for (int axis = 0; axis < axes; ++axis) {
+      shape.shape[2 + axis] = (region.count[2 + axis] - 1) * problem.stride[axis] + reach(axis) + 1;
     }
     return shape;
   };
-  Index shortest[kMaxSpatial] = {};  // boxes smaller than the filter would mostly copy their rims
-  for (int axis = 0; axis < x.rank - 2; ++axis)
+  // The padded copy for a region smaller than the filter would be mostly halo.
+  SpatialLengths shortest{};
+  for (int axis = 0; axis < axes; ++axis) {
     shortest[axis] = pads ? reach(axis) / problem.stride[axis] + 1 : 1;
-  const auto fits = [&](const Box& box) {
-    return is_small(box.of(y)) && box.count[0] * reordered_bytes <= tuning().scratch_bytes &&
-           (!pads || fits_scratch(padded_shape(box), x.dtype));
+  }
+  const auto fits = [&](const Region& region) {
+    return fits_one_launch(region.of(y)) &&
+           region.count[0] * reordered_bytes <= tuning().scratch_bytes &&
+           (!pads || fits_scratch(padded_shape(region), x.dtype));
   };
-  for_each_box(y, shortest, fits, [&](const Box& box) {
-    ConvProblem part = problem;
-    for (int axis = 0; axis < x.rank - 2; ++axis)
-      part.before[axis] -= box.first[2 + axis] * problem.stride[axis];
+  for_each_region(y, shortest, fits, [&](const Region& region) {
+    ConvProblem shifted = problem;
+    for (int axis = 0; axis < axes; ++axis) {
+      shifted.before[axis] -= region.first[2 + axis] * problem.stride[axis];
+    }
     Scratch scratch(stream);
-    if (reordered_bytes > 0) return body(box, part, reordered(stream, scratch, box.samples_of(x)));
-    if (!pads) return body(box, part, box.samples_of(x));
-    const Array padded = scratch.array(padded_shape(box), x.dtype, is_channels_last(x));
-    pad(stream, problem, part, box.samples_of(x), padded);
-    std::fill_n(part.before, kMaxSpatial, 0);
-    body(box, part, padded);
+    const Array samples = region.samples_of(x);
+    if (reordered_bytes > 0) return body(region, shifted, reordered(stream, scratch, samples));
+    if (!pads) return body(region, shifted, samples);
+    const Array padded = scratch.array(padded_shape(region), x.dtype, is_channels_last(x));
+    pad(stream, problem, shifted, samples, padded);
+    std::fill_n(shifted.before, kMaxSpatial, 0);
+    shifted.padding_mode = PaddingMode::zeros;
+    body(region, shifted, padded);
   });
 }
 
-// The input gradient under a padding mode, for one box of gx.
-void fold_backward(Stream& stream, const ConvProblem& problem, const Array& gy, const Array& w,
-                   const Array& gx, const Box& box, const Array& shape, const Epilogue& epilogue) {
-  Scratch scratch(stream);
-  Array padded = scratch.array(shape, problem.arithmetic, is_channels_last(gx));
-  // Where the box is not the whole axis, the padding is not next to it.
-  const auto fill = [&](const auto& self, int axis, ConvProblem part, const Array& target) -> void {
-    if (axis == gx.rank - 2)
-      return correlate_backward(stream, part, box.samples_of(gy), w, target, {});
-    const Index before = problem.before[axis], length = gx.shape[2 + axis],
-                count = box.count[2 + axis];
-    const auto piece = [&](Index place, Index position, Index size) {
-      part.before[axis] = before + position;
-      if (size > 0) self(self, axis + 1, part, target.slice(2 + axis, place, size));
-    };
-    if (count == length) return piece(0, -before, target.shape[2 + axis]);
-    piece(0, -before, before);
-    piece(before, box.first[2 + axis], count);
-    piece(before + count, length, problem.after[axis]);
+void backward_input_with_zeros(Stream& stream, const ConvProblem& problem, const Array& gy,
+                               const Array& w, const Array& gx, const Epilogue& epilogue) {
+  const bool reorders = should_reorder(
+      stream.device, problem, {.data = gy, .other = w, .w = w, .y = gy, .outputs = w.shape[1]});
+  const auto fits = [&](const Region& region) {
+    return fits_one_launch(region.of(gx)) &&
+           (!reorders || fits_scratch(region.samples_of(gy), gy.dtype));
   };
-  fill(fill, 0, problem, padded);
-  for (int axis = 0; axis < gx.rank - 2; ++axis) {
-    fold(stream, problem, axis, box.first[2 + axis], gx.shape[2 + axis], padded);
-    padded = padded.slice(2 + axis, problem.before[axis], box.count[2 + axis]);
-  }
-  apply_epilogue(stream, problem.arithmetic, padded, box.of(gx), epilogue);
+  SpatialLengths shortest;
+  shortest.fill(1);
+  for_each_region(gx, shortest, fits, [&](const Region& region) {
+    ConvProblem shifted = problem;
+    for (int axis = 0; axis < gx.rank - 2; ++axis) shifted.before[axis] += region.first[2 + axis];
+    Scratch scratch(stream);
+    const Array samples = region.samples_of(gy);
+    const Subproblem sub{.pass = Pass::backward_input,
+                         .problem = shifted,
+                         .x = region.of(gx),
+                         .w = w,
+                         .y = reorders ? reordered(stream, scratch, samples) : samples};
+    run_subproblem(stream, sub, region.of(epilogue));
+  });
 }
 
-// The kernels take a residual only if it lies as the result does.
-bool has_stray_residual(const Array& result, const Epilogue& epilogue) {
-  for (int axis = 0; epilogue.residual.data && axis < result.rank; ++axis) {
-    if (result.shape[axis] > 1 && epilogue.residual.strides[axis] != result.strides[axis])
-      return true;
-  }
-  return false;
+// Fills `padded` with the input gradient of a region of gx and of the padding, as `fold` takes
+// them. Along an axis that the region does not span, the padding is not next to it. There the
+// padding before, the region and the padding after are three subproblems.
+void find_padded_gradient(Stream& stream, const ConvProblem& problem, const Array& gy,
+                          const Array& w, const Array& gx, const Region& region,
+                          const Array& padded) {
+  const auto visit = [&](const auto& self, int axis, Subproblem sub) -> void {
+    if (axis == gx.rank - 2) return run_subproblem(stream, sub, {});
+    const Array target = sub.x;
+    const Index before = problem.before[axis], after = problem.after[axis];
+    const Index length = gx.shape[2 + axis], count = region.count[2 + axis];
+    // The `size` positions of gx from `position` on go to `target` from `index` on.
+    const auto piece = [&](Index position, Index size, Index index) {
+      if (size == 0) return;
+      sub.problem.before[axis] = before + position;
+      sub.x = target.slice(2 + axis, index, size);
+      self(self, axis + 1, sub);
+    };
+    if (count == length) return piece(-before, before + length + after, 0);
+    piece(-before, before, 0);
+    piece(region.first[2 + axis], count, before);
+    piece(length, after, before + count);
+  };
+  Subproblem whole{.pass = Pass::backward_input,
+                   .problem = problem,
+                   .x = padded,
+                   .w = w,
+                   .y = region.samples_of(gy)};
+  whole.problem.padding_mode = PaddingMode::zeros;
+  visit(visit, 0, whole);
 }
 
-// Runs `sum` on scratch, and the epilogue as a pass of its own.
-template <class Sum>
-void finish_apart(Stream& stream, DType arithmetic, const Array& result, const Epilogue& epilogue,
-                  bool channels_last, const Sum& sum) {
+// Finds the gradient of the padded input, and adds the padding's to the positions that it copies.
+void backward_input_with_padding_mode(Stream& stream, const ConvProblem& problem, const Array& gy,
+                                      const Array& w, const Array& gx, const Epilogue& epilogue) {
+  const int axes = gx.rank - 2;
+  const auto padding = [&](int axis) { return problem.before[axis] + problem.after[axis]; };
+  const auto padded_shape = [&](const Region& region) {
+    Array shape = region.of(gx);
+    for (int axis = 0; axis < axes; ++axis) shape.shape[2 + axis] += padding(axis);
+    return shape;
+  };
+  const auto fits = [&](const Region& region) {
+    return fits_scratch(padded_shape(region), problem.arithmetic);
+  };
+  SpatialLengths shortest{};  // Each region computes the padding again, so it should be the longer.
+  for (int axis = 0; axis < axes; ++axis) shortest[axis] = padding(axis) + 1;
+  for_each_region(gx, shortest, fits, [&](const Region& region) {
+    Scratch scratch(stream);
+    Array sums = scratch.array(padded_shape(region), problem.arithmetic, is_channels_last(gx));
+    find_padded_gradient(stream, problem, gy, w, gx, region, sums);
+    for (int axis = 0; axis < axes; ++axis) {
+      fold(stream, problem, axis, region.first[2 + axis], gx.shape[2 + axis], sums);
+      sums = sums.slice(2 + axis, problem.before[axis], region.count[2 + axis]);
+    }
+    apply_epilogue(stream, problem.arithmetic, sums, region.of(gx), region.of(epilogue));
+  });
+}
+
+// The kernels find the residual at the result's offsets.
+bool can_fuse_residual(const Array& result, const Epilogue& epilogue) {
+  return !epilogue.residual.data || have_same_strides(result, epilogue.residual);
+}
+
+// Has `find_sums` fill scratch of the result's shape, and runs the epilogue as a kernel of its own.
+template <class FindSums>
+void with_unfused_epilogue(Stream& stream, DType arithmetic, const Array& result,
+                           const Epilogue& epilogue, const FindSums& find_sums) {
   Scratch scratch(stream);
-  const Array sums = scratch.array(result, arithmetic, channels_last);
-  sum(sums);
+  const Array sums = scratch.array(result, arithmetic, is_channels_last(result));
+  find_sums(sums);
   apply_epilogue(stream, arithmetic, sums, result, epilogue);
 }
 
 }  // namespace
 
-Tuning& tuning() {
-  thread_local Tuning wishes;
-  return wishes;
-}
-
 void conv_forward(Stream& stream, const ConvProblem& problem, const Array& x, const Array& w,
                   const Array& y, const Epilogue& epilogue) {
   if (y.size() == 0) return;
   if (x.size() == 0) return apply_epilogue(stream, problem.arithmetic, {}, y, epilogue);
-  if (has_stray_residual(y, epilogue)) {
-    return finish_apart(stream, problem.arithmetic, y, epilogue, is_channels_last(y),
-                        [&](const Array& sums) { conv_forward(stream, problem, x, w, sums, {}); });
+  if (!can_fuse_residual(y, epilogue)) {
+    return with_unfused_epilogue(stream, problem.arithmetic, y, epilogue, [&](const Array& sums) {
+      conv_forward(stream, problem, x, w, sums, {});
+    });
   }
-  const bool reorders = gains_by_reorder(stream, problem, x, w, w, y, w.shape[0] / problem.groups);
-  for_each_output_box(stream, problem, x, w, y, reorders ? sample_bytes(x) : 0,
-                      [&](const Box& box, const ConvProblem& part, const Array& data) {
-                        correlate(stream, forward_correlation(part, data, w, box.of(y)),
-                                  box.of(epilogue));
-                      });
+  const bool reorders = should_reorder(
+      stream.device, problem,
+      {.data = x, .other = w, .w = w, .y = y, .outputs = w.shape[0] / problem.groups});
+  const auto run_region = [&](const Region& region, const ConvProblem& shifted, const Array& data) {
+    const Subproblem sub{
+        .pass = Pass::forward, .problem = shifted, .x = data, .w = w, .y = region.of(y)};
+    run_subproblem(stream, sub, region.of(epilogue));
+  };
+  for_each_output_region(stream, problem, x, w, y, reorders ? sample_bytes(x) : 0, run_region);
 }
 
 void conv_backward_input(Stream& stream, const ConvProblem& problem, const Array& gy,
                          const Array& w, const Array& gx, const Epilogue& epilogue) {
   if (gx.size() == 0) return;
   if (gy.size() == 0) return apply_epilogue(stream, problem.arithmetic, {}, gx, epilogue);
-  // Gaps are filled by a pass over all of gx, which would add to the other positions twice.
+  // The gaps get their epilogue from a kernel that covers all of gx. If that accumulated, the other
+  // positions would get theirs twice.
   const bool adds_to_gaps = epilogue.accumulate && leaves_gaps(problem, w) &&
                             (epilogue.bias.data || epilogue.residual.data ||
                              epilogue.activation.kind != Activation::none);
-  if (adds_to_gaps || has_stray_residual(gx, epilogue)) {
-    return finish_apart(
-        stream, problem.arithmetic, gx, epilogue, is_channels_last(gx),
-        [&](const Array& sums) { conv_backward_input(stream, problem, gy, w, sums, {}); });
+  if (adds_to_gaps || !can_fuse_residual(gx, epilogue)) {
+    return with_unfused_epilogue(stream, problem.arithmetic, gx, epilogue, [&](const Array& sums) {
+      conv_backward_input(stream, problem, gy, w, sums, {});
+    });
   }
-  const bool pads = problem.padding_mode != PaddingMode::zeros;
-  const auto padded_shape = [&](const Box& box) {
-    Array shape = box.of(gx);
-    for (int axis = 0; axis < gx.rank - 2; ++axis)
-      shape.shape[2 + axis] += problem.before[axis] + problem.after[axis];
-    return shape;
-  };
-  Index shortest[kMaxSpatial] = {};
-  for (int axis = 0; axis < gx.rank - 2; ++axis)
-    shortest[axis] = pads ? problem.before[axis] + problem.after[axis] + 1 : 1;
-  const bool reorders = gains_by_reorder(stream, problem, gy, w, w, gy, w.shape[1]);
-  const auto fits = [&](const Box& box) {
-    if (pads) return fits_scratch(padded_shape(box), problem.arithmetic);
-    return is_small(box.of(gx)) && (!reorders || fits_scratch(box.samples_of(gy), gy.dtype));
-  };
-  for_each_box(gx, shortest, fits, [&](const Box& box) {
-    if (pads) return fold_backward(stream, problem, gy, w, gx, box, padded_shape(box), epilogue);
-    ConvProblem part = problem;
-    for (int axis = 0; axis < gx.rank - 2; ++axis) part.before[axis] += box.first[2 + axis];
-    Scratch scratch(stream);
-    const Array data =
-        reorders ? reordered(stream, scratch, box.samples_of(gy)) : box.samples_of(gy);
-    correlate_backward(stream, part, data, w, box.of(gx), box.of(epilogue));
-  });
+  if (has_padding_mode(problem)) {
+    backward_input_with_padding_mode(stream, problem, gy, w, gx, epilogue);
+  } else {
+    backward_input_with_zeros(stream, problem, gy, w, gx, epilogue);
+  }
 }
 
 void conv_backward_weight(Stream& stream, const ConvProblem& problem, const Array& gy,
                           const Array& x, const Array& gw, bool accumulate) {
   if (gw.size() == 0) return;
-  const Epilogue epilogue{{}, {}, {}, accumulate};
-  if (gy.size() == 0 || x.size() == 0)
+  const Epilogue epilogue{.accumulate = accumulate};
+  if (gy.size() == 0 || x.size() == 0) {
     return apply_epilogue(stream, problem.arithmetic, {}, gw, epilogue);
-  // C-order gy comes in packs along its pixels, unless its planes are not aligned.
-  const bool reorders_x =
-      gains_by_reorder(stream, problem, x, gy, gw, gy, gw.shape[0] / problem.groups);
-  const bool reorders_gy =
-      reorders_x && gy.strides[1] % 8 != 0 && can_reorder(gy, problem.groups) && fits_twice(gy);
+  }
+  const bool reorders_x = should_reorder(
+      stream.device, problem,
+      {.data = x, .other = gy, .w = gw, .y = gy, .outputs = gw.shape[0] / problem.groups});
+  const bool reorders_gy = reorders_x && should_reorder_gy_too(gy, problem.groups);
   const Index reordered_bytes =
       (reorders_x ? sample_bytes(x) : 0) + (reorders_gy ? sample_bytes(gy) : 0);
 
+  // Several regions are added up in the arithmetic type, so that gw is rounded only once.
   Scratch scratch(stream);
-  Array total;  // of several boxes, in the arithmetic type
-  const auto add_box = [&](const Box& box, const ConvProblem& part, const Array& data) {
-    Scratch box_scratch(stream);
-    const Array piece = reorders_gy && can_reorder(box.of(gy), problem.groups)
-                            ? reordered(stream, box_scratch, box.of(gy))
-                            : box.of(gy);
-    const bool is_whole = piece.size() == gy.size(),
-               adds = is_whole ? accumulate : total.data != nullptr;
-    if (!is_whole && !total.data) total = scratch.array(gw, problem.arithmetic);
-    const Array& target = is_whole ? gw : total;
-    const Correlation c = forward_correlation(part, data, target, piece);
-    choose_family(c, true) == Family::stencil ? stencil_weight_gradient(stream, c, target, adds)
-                                              : gemm_weight_gradient(stream, c, target, adds);
+  Array total;
+  const auto add_region = [&](const Region& region, const ConvProblem& shifted, const Array& data) {
+    Scratch region_scratch(stream);
+    Subproblem sub{
+        .pass = Pass::backward_weight, .problem = shifted, .x = data, .w = gw, .y = region.of(gy)};
+    if (reorders_gy && can_reorder(sub.y, problem.groups)) {
+      sub.y = reordered(stream, region_scratch, sub.y);
+    }
+    if (sub.y.size() == gy.size()) return run_subproblem(stream, sub, epilogue);
+    const bool is_first = total.data == nullptr;
+    if (is_first) total = scratch.array(gw, problem.arithmetic);
+    sub.w = total;
+    run_subproblem(stream, sub, {.accumulate = !is_first});
   };
-  for_each_output_box(stream, problem, x, gw, gy, reordered_bytes, add_box);
+  for_each_output_region(stream, problem, x, gw, gy, reordered_bytes, add_region);
   if (total.data) apply_epilogue(stream, problem.arithmetic, total, gw, epilogue);
 }
 

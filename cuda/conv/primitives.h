@@ -1,11 +1,16 @@
 // The three primitives of csrc/conv/conv.h, on a GPU, under the same contract.
+//
+// A call is checked by Python, and then goes through these stages:
+//
+//   primitives.cpp   cuts it into regions (regions.h) that have zero padding and 32-bit counts
+//   algorithms.cpp   chooses an algorithm for each such Subproblem
+//   the algorithm    writes that as correlations (correlation.h), and launches a kernel for each
+//   epilogue.h       takes the kernel's sums to the result, by way of split_k.h if they are split
 #pragma once
-
-#include <optional>
-#include <string>
 
 #include "core/problem.h"
 #include "cuda/frame/stream.h"
+#include "cuda/frame/tuning.h"
 
 namespace convops::cuda {
 
@@ -17,19 +22,5 @@ void conv_backward_input(Stream& stream, const ConvProblem& problem, const Array
 
 void conv_backward_weight(Stream& stream, const ConvProblem& problem, const Array& gy,
                           const Array& x, const Array& gw, bool accumulate);
-
-// For tests and benchmarks: overrules the drivers' choices, in this thread's calls.
-struct Tuning {
-  std::string
-      kernel;       // "stencil", "few_rows", "gemm" or a tile, such as "128x64", where it applies
-  Index parts = 0;  // of a sum, where it can be split
-  std::optional<bool> reorders;           // C-order data for the tensor cores, where it can be
-  Index scratch_bytes = Index{16} << 20;  // for partial sums, and again for copied data
-  Index max_elements = Index{1} << 29;    // of the data that one launch walks over
-
-  std::string last_choice;  // written by the drivers, as "128x64 / 4"
-};
-
-Tuning& tuning();
 
 }  // namespace convops::cuda

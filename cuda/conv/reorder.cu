@@ -1,5 +1,10 @@
 #include "cuda/conv/reorder.h"
 
+#include <algorithm>
+#include <cassert>
+
+#include "cuda/conv/regions.h"
+#include "cuda/conv/tensor_cores.h"
 #include "cuda/frame/divisor.h"
 #include "cuda/frame/launch.h"
 #include "cuda/frame/storage.h"
@@ -7,7 +12,7 @@
 namespace convops::cuda {
 namespace {
 
-constexpr int kThreads = 256, kRun = 8, kRuns = 4, kPixels = kThreads;
+constexpr int kThreads = 256, kRun = kTensorRun, kRuns = 4, kPixels = kThreads;
 
 struct Planes {
   Divisor channel_blocks, pixel_blocks;
@@ -15,14 +20,15 @@ struct Planes {
   Index sample_stride, channel_stride;
 };
 
-// A thread reads 32 channels of one pixel. They change threads in shared memory, so that four lanes
+// A thread reads 32 channels of one pixel. They are transposed in shared memory, so that four lanes
 // write each pixel's 64 bytes at once.
 __global__ void __launch_bounds__(kThreads, 4)
     reorder_kernel(const __grid_constant__ Planes p, const std::uint16_t* source,
                    std::uint16_t* target) {
-  using Run = Pack<std::uint32_t, kRun / 2>;
+  using Run = Vector<std::uint32_t, kRun / 2>;
   Run* const tile = shared_memory<Run>();
-  const auto place = [](unsigned pixel, unsigned run) {
+  // Swizzled, so that neither the writes nor the reads have bank conflicts.
+  const auto slot = [](unsigned pixel, unsigned run) {
     return pixel * kRuns + (run ^ pixel / 2 % kRuns);
   };
   int sample = static_cast<int>(blockIdx.x);
@@ -33,7 +39,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   await_previous_kernel();
   admit_next_kernel();
 
-  Spaced<std::uint16_t> channels{
+  StridedCursor<std::uint16_t> channels{
       source + sample * p.sample_stride + first_channel * p.channel_stride + first_pixel + thread,
       2 * p.channel_stride};
   std::uint32_t values[kRuns * kRun];
@@ -46,7 +52,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 #pragma unroll
     for (int i = 0; i < kRun / 2; ++i)
       pairs[i] = values[run * kRun + 2 * i] + (values[run * kRun + 2 * i + 1] << 16);
-    store_aligned(tile + place(thread, run), pairs);
+    store_aligned(tile + slot(thread, run), pairs);
   }
   __syncthreads();
   target += (Index{sample} * p.pixels + first_pixel) * p.channels + first_channel;
@@ -55,8 +61,13 @@ __global__ void __launch_bounds__(kThreads, 4)
     const int pixel = (thread + i * kThreads) / kRuns, run = thread % kRuns;
     if (pixel >= pixels || run >= runs) continue;
     store_aligned(target + Index{pixel} * p.channels + run * kRun,
-                  load_aligned<Run>(tile + place(pixel, run)));
+                  load_aligned<Run>(tile + slot(pixel, run)));
   }
+}
+
+// Half of the scratch must hold a sample, because a weight gradient may reorder both x and gy.
+bool has_room_for_a_sample(const Array& data) {
+  return 2 * sample_bytes(data) <= tuning().scratch_bytes;
 }
 
 }  // namespace
@@ -70,18 +81,44 @@ bool can_reorder(const Array& data, Index groups) {
   return item_size(data.dtype) == 2 && pixels > 1 && data.shape[1] / groups % kRun == 0;
 }
 
+bool should_reorder(const Device& device, const ConvProblem& problem, const WindowedOperand& read) {
+  const Array& data = read.data;
+  if (problem.padding_mode != PaddingMode::zeros || !can_reorder(data, problem.groups) ||
+      !uses_tensor_cores(device, problem.arithmetic, problem.log_quantize, data, read.other) ||
+      !has_room_for_a_sample(data)) {
+    return false;
+  }
+  if (tuning().reorders) return *tuning().reorders;
+  if (read.outputs < tuned::kReorderMinOutputs) return false;
+  const double pixels = count_elements(read.y.slice(1, 0, 1));
+  const double taps = count_elements(read.w.slice(0, 0, 1).slice(1, 0, 1));
+  const Index tiles = ceil_div(read.outputs, tuned::kTypicalTileOutputs);
+  const double gathers = pixels * taps * static_cast<double>(data.shape[1] * tiles);
+  return gathers >=
+         std::max(tuned::kReorderMinReads * count_elements(data), tuned::kReorderMinGathers);
+}
+
+bool should_reorder_gy_too(const Array& gy, Index groups) {
+  // With aligned planes, C-order gy is already copied in vectors, along its pixels.
+  const bool has_aligned_planes = gy.strides[1] % kRun == 0;
+  return !has_aligned_planes && can_reorder(gy, groups) && has_room_for_a_sample(gy);
+}
+
 Array reordered(Stream& stream, Scratch& scratch, const Array& data) {
-  const Array copy = scratch.array(data, data.dtype, true);
+  assert(can_reorder(data, /*groups=*/1));
+  const Array copy = scratch.array(data, data.dtype, /*channels_last=*/true);
   const Index channels = data.shape[1], pixels = data.size() / (data.shape[0] * channels);
-  const Planes p{Divisor(ceil_div(channels, kRuns * kRun)),
-                 Divisor(ceil_div(pixels, kPixels)),
-                 static_cast<int>(channels),
-                 static_cast<int>(pixels),
-                 data.strides[0],
-                 data.strides[1]};
-  const Index blocks = data.shape[0] * p.channel_blocks.value * p.pixel_blocks.value;
-  launch<reorder_kernel>(stream, {blocks, kThreads, kPixels * kRuns * 16, true}, p,
-                         static_cast<const std::uint16_t*>(data.data),
+  const Planes p{.channel_blocks = Divisor(ceil_div(channels, kRuns * kRun)),
+                 .pixel_blocks = Divisor(ceil_div(pixels, kPixels)),
+                 .channels = to_int(channels),
+                 .pixels = to_int(pixels),
+                 .sample_stride = data.strides[0],
+                 .channel_stride = data.strides[1]};
+  const Grid grid{.blocks = data.shape[0] * p.channel_blocks.value * p.pixel_blocks.value,
+                  .threads = kThreads,
+                  .shared_bytes = kPixels * kRuns * kRun * sizeof(std::uint16_t),
+                  .starts_early = true};
+  launch<reorder_kernel>(stream, grid, p, static_cast<const std::uint16_t*>(data.data),
                          static_cast<std::uint16_t*>(copy.data));
   return copy;
 }

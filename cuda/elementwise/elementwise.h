@@ -1,4 +1,4 @@
-// Passes over whole arrays on the device. The first three are those of csrc/ops/elementwise.h.
+// Kernels over whole arrays. The first three are those of csrc/elementwise/elementwise.h.
 #pragma once
 
 #include "core/problem.h"

@@ -1,56 +1,92 @@
+// The formulas of the activations in core/activation.h. The switches have no default, so a kind
+// that is missing from one fails the emulator's build.
 #pragma once
 
 #include <cmath>
 
-#include "core/problem.h"
+#include "core/activation.h"
 #include "cuda/frame/storage.h"
 
 namespace convops::cuda {
 
-// Out of line: it is long, and a kernel would otherwise hold a copy for every value of a Pack.
+// An Activation with its bounds, for a kernel cannot index the table, which is in host memory.
+struct KernelActivation {
+  Activation::Kind kind;
+  float low, high;  // of a clamp
+  double slope;
+
+  explicit KernelActivation(const Activation& activation)
+      : kind(activation.kind),
+        low(static_cast<float>(traits_of(activation).low)),
+        high(static_cast<float>(traits_of(activation).high)),
+        slope(activation.slope) {}
+};
+
+static_assert(
+    [] {
+      for (const ActivationTraits& row : kActivations) {
+        if (static_cast<float>(row.low) != row.low) return false;
+        if (static_cast<float>(row.high) != row.high) return false;
+      }
+      return true;
+    }(),
+    "KernelActivation holds the bounds in float");
+
+// These two are long. Inlined, a kernel would hold a copy for every value of a Vector.
 template <class T>
-__device__ __noinline__ T squash(T x, Activation::Kind kind) {
-  if (kind == Activation::tanh) return std::tanh(x);
+__device__ __noinline__ T sigmoid(T x) {
   const T small = std::exp(-std::abs(x));
   return (x < 0 ? small : T(1)) / (1 + small);
 }
 
-// Each comparison is written so that NaN fails it, and passes through.
+template <class T>
+__device__ __noinline__ T hyperbolic_tangent(T x) {
+  return std::tanh(x);
+}
+
+// Each comparison is written so that NaN fails it, and comes through unchanged.
 template <class T, int W>
-CONVOPS_DEVICE void activate(Pack<T, W>& values, const Activation& activation) {
-  const Activation::Kind kind = activation.kind;
-  if (kind == Activation::none) return;
-  if (kind == Activation::sigmoid || kind == Activation::tanh) {
+CONVOPS_DEVICE void activate(Vector<T, W>& values, const KernelActivation& activation) {
+  const auto apply = [&](const auto& formula) {
 #pragma unroll
-    for (int i = 0; i < W; ++i) values[i] = squash(values[i], kind);
-    return;
-  }
-  const T slope = static_cast<T>(activation.slope);
-  const T ceiling = kind == Activation::relu6 ? T(6) : T(INFINITY);
-#pragma unroll
-  for (int i = 0; i < W; ++i) {
-    const T x = values[i], negative = kind == Activation::leaky_relu ? x * slope : T(0);
-    values[i] = x < 0 ? negative : ceiling < x ? ceiling : x;
+    for (int i = 0; i < W; ++i) values[i] = formula(values[i]);
+  };
+  const T low = activation.low, high = activation.high;
+  switch (activation.kind) {
+    case Activation::none:
+      return;
+    case Activation::relu:
+    case Activation::relu6:
+      return apply([&](T x) { return x < low ? low : high < x ? high : x; });
+    case Activation::leaky_relu:
+      return apply(
+          [slope = static_cast<T>(activation.slope)](T x) { return x < 0 ? x * slope : x; });
+    case Activation::sigmoid:
+      return apply([](T x) { return sigmoid(x); });
+    case Activation::tanh:
+      return apply([](T x) { return hyperbolic_tangent(x); });
   }
 }
 
-// The derivative, from the activation's output.
+// The derivative, from the activation's output `y`. Except for none, it is NaN where `y` is.
 template <class T>
-CONVOPS_DEVICE T derivative(T y, const Activation& activation) {
+CONVOPS_DEVICE T derivative(T y, const KernelActivation& activation) {
+  const bool is_nan = y != y;
   switch (activation.kind) {
     case Activation::none:
       return 1;
+    case Activation::relu:  // It has no upper bound, so its derivative is 1 at infinity too.
+      return is_nan ? y : T(y > activation.low);
+    case Activation::relu6:
+      return is_nan ? y : T(y > activation.low && y < activation.high);
+    case Activation::leaky_relu:
+      return is_nan ? y : y > 0 ? T(1) : static_cast<T>(activation.slope);
     case Activation::sigmoid:
       return y * (1 - y);
     case Activation::tanh:
       return (1 - y) * (1 + y);
-    case Activation::relu6:
-      return y != y ? y : T(y > 0 && y < 6);
-    case Activation::leaky_relu:
-      return y != y ? y : y > 0 ? T(1) : static_cast<T>(activation.slope);
-    default:
-      return y != y ? y : T(y > 0);
   }
+  __builtin_unreachable();
 }
 
 }  // namespace convops::cuda

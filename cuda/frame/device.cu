@@ -6,12 +6,13 @@
 #include <stdexcept>
 #include <string>
 
-#include "hardware.h"
+#include "cuda/frame/hardware.h"
 
 namespace convops::cuda {
 namespace {
 
-// The driver picks the same build of every kernel, so this one tells which.
+// The driver picks code for the same architecture for every kernel, so asking about this one tells
+// which architecture runs.
 __global__ void probe_kernel() {}
 
 Device ask_about(int ordinal) {
@@ -53,7 +54,7 @@ CurrentDevice::CurrentDevice(int ordinal) : ordinal_(ordinal) {
   if (previous_ != ordinal_) check(cudaSetDevice(ordinal_));
 }
 
-// An error here is a lasting one, which CuPy's next call reports.
+// A destructor cannot throw. An error here is a sticky one, so CuPy's next call reports it.
 CurrentDevice::~CurrentDevice() {
   if (previous_ != ordinal_) cudaSetDevice(previous_);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <cassert>
 #include <cstdint>
 
 #include "core/array.h"
@@ -12,9 +13,9 @@ struct Divisor {
   std::uint32_t value = 1, multiplier = 1, shift = 0;
 
   Divisor() = default;
-  // `divisor` is from 1 to 2^31.
   explicit Divisor(Index divisor)
       : value(static_cast<std::uint32_t>(divisor)), shift(std::bit_width(value - 1)) {
+    assert(divisor >= 1 && divisor <= Index{1} << 31);
     const std::uint64_t excess = (std::uint64_t{1} << shift) - value;
     multiplier = static_cast<std::uint32_t>((excess << 32) / value + 1);
   }
@@ -25,7 +26,8 @@ struct Divisor {
     return static_cast<int>((high + u) >> shift);
   }
 
-  // Takes the lowest digit off `n`, and returns it.
+  // Returns the remainder, and leaves the quotient in `n`. Kernels read a flat index as a number of
+  // mixed radix, and take its digits off in this way, the fastest first.
   constexpr int take(int& n) const {
     const int rest = quotient(n), digit = n - rest * static_cast<int>(value);
     n = rest;

@@ -3,7 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "hardware.h"
+#include "cuda/frame/hardware.h"
 
 namespace convops::cuda {
 

@@ -7,6 +7,7 @@
 
 #include "cuda/frame/divisor.h"
 #include "cuda/frame/launch.h"
+#include "cuda/frame/layout.h"
 #include "cuda/frame/storage.h"
 
 namespace convops::cuda {
@@ -22,43 +23,23 @@ struct Walk {
   int rank = 0;
   int size = 1;
 
-  // The arrays have from 1 to 2^31 - 1 elements.
   explicit Walk(const std::array<Array, N>& arrays) {
     const Array& first = arrays[0];
-    int order[kMaxRank], count = 0;
-    for (int axis = 0; axis < first.rank; ++axis) {
-      if (first.shape[axis] == 1) continue;
-      const Index pace = std::abs(first.strides[axis]);
-      int place = count++;
-      for (; place > 0 && pace <= std::abs(first.strides[order[place - 1]]); --place) {
-        order[place] = order[place - 1];
-      }
-      order[place] = axis;
-    }
-    for (int position = 0; position < count; ++position) {
-      const int axis = order[position];
-      bool continues = rank > 0;
-      for (int i = 0; continues && i < N; ++i) {
-        const Axis& inner = axes[rank - 1];
-        continues = arrays[i].strides[axis] == inner.strides[i] * inner.length.value;
-      }
-      for (int i = 0; !continues && i < N; ++i) axes[rank].strides[i] = arrays[i].strides[axis];
-      rank += !continues;
-      axes[rank - 1].length = Divisor(axes[rank - 1].length.value * first.shape[axis]);
-      size *= static_cast<int>(first.shape[axis]);
-    }
+    assert(first.size() > 0 && first.size() <= INT32_MAX);
+    int order[kMaxRank];
+    const int count = sort_axes(first, order);
+    for (int i = 0; i < count; ++i) append_axis(arrays, order[i]);
   }
 
-  // Whether array `i` can be read in aligned Packs of `width` along the innermost axis.
-  bool packs(int i, const Array& array, int width) const {
-    bool aligned =
-        reinterpret_cast<std::uintptr_t>(array.data) % (width * item_size(array.dtype)) == 0;
+  // Whether array `i` can be read in aligned Vectors of `width` along the innermost axis.
+  bool has_vectors(int i, const Array& array, int width) const {
+    bool aligned = starts_aligned(array, width);
     for (int axis = 1; axis < rank; ++axis) aligned &= axes[axis].strides[i] % width == 0;
     return aligned && axes[0].strides[i] == 1 && axes[0].length.value % width == 0;
   }
 
-  CONVOPS_DEVICE Pack<Index, N> offsets(int element) const {
-    Pack<Index, N> found{};
+  CONVOPS_DEVICE Vector<Index, N> offsets(int element) const {
+    Vector<Index, N> found{};
 #pragma unroll 1
     for (int axis = 0; axis < rank; ++axis) {
       const int position = axes[axis].length.take(element);
@@ -66,6 +47,36 @@ struct Walk {
       for (int i = 0; i < N; ++i) found[i] += position * axes[axis].strides[i];
     }
     return found;
+  }
+
+ private:
+  // Lists the axes that are longer than 1, by rising stride, and returns how many there are.
+  static int sort_axes(const Array& array, int (&order)[kMaxRank]) {
+    int count = 0;
+    for (int axis = 0; axis < array.rank; ++axis) {
+      if (array.shape[axis] == 1) continue;
+      const Index stride = std::abs(array.strides[axis]);
+      int i = count++;
+      for (; i > 0 && stride <= std::abs(array.strides[order[i - 1]]); --i) order[i] = order[i - 1];
+      order[i] = axis;
+    }
+    return count;
+  }
+
+  // Adds the next outer axis. It joins the last one if it continues that in every array.
+  void append_axis(const std::array<Array, N>& arrays, int axis) {
+    bool continues = rank > 0;
+    for (int i = 0; continues && i < N; ++i) {
+      const Axis& inner = axes[rank - 1];
+      continues = arrays[i].strides[axis] == inner.strides[i] * inner.length.value;
+    }
+    if (!continues) {
+      for (int i = 0; i < N; ++i) axes[rank].strides[i] = arrays[i].strides[axis];
+      ++rank;
+    }
+    const Index length = arrays[0].shape[axis];
+    axes[rank - 1].length = Divisor(axes[rank - 1].length.value * length);
+    size *= static_cast<int>(length);
   }
 };
 
@@ -78,7 +89,7 @@ void for_each_walkable(const std::array<Array, N>& arrays, const Body& body) {
   if (first.size() <= kLimit) return body(arrays);
   const int axis =
       static_cast<int>(std::max_element(first.shape, first.shape + first.rank) - first.shape);
-  const Index half = round_up(first.shape[axis] / 2, 4);  // keeps the second part aligned
+  const Index half = round_up(first.shape[axis] / 2, kVectorLength);  // keeps both aligned
   for (const Index begin : {Index{0}, half}) {
     std::array<Array, N> parts = arrays;
     for (Array& part : parts) {
@@ -97,17 +108,15 @@ struct Run {
   CONVOPS_DEVICE explicit operator bool() const { return static_cast<bool>(array); }
 
   template <class T>
-  CONVOPS_DEVICE Pack<T, W> load() const {
+  CONVOPS_DEVICE Vector<T, W> load() const {
     return array.load<T, W>(offset, stride);
   }
 
   template <class T>
-  CONVOPS_DEVICE void store(const Pack<T, W>& values, bool accumulate = false) const {
+  CONVOPS_DEVICE void store(const Vector<T, W>& values, bool accumulate = false) const {
     array.store(offset, values, accumulate, stride);
   }
 };
-
-constexpr int kRunWidth = 4;
 
 template <int N>
 struct WalkedArrays {
@@ -118,7 +127,8 @@ struct WalkedArrays {
   explicit WalkedArrays(const std::array<Array, N>& views) : walk(views) {
     for (int i = 0; i < N; ++i) {
       arrays[i] = Floats(views[i]);
-      strides[i] = walk.packs(i, views[i], kRunWidth) ? kPacked : walk.axes[0].strides[i];
+      strides[i] =
+          walk.has_vectors(i, views[i], kVectorLength) ? kContiguous : walk.axes[0].strides[i];
     }
   }
 };
@@ -141,13 +151,16 @@ __global__ void for_each_run_kernel(const __grid_constant__ WalkedArrays<N> walk
 template <int N, class Body>
 void for_each_run(Stream& stream, const std::array<Array, N>& whole, const Body& body) {
   constexpr int kThreads = 256;
+  assert(std::all_of(whole.begin(), whole.end(), [&](const Array& array) {
+    return !array.data || (is_float(array.dtype) && have_same_shape(array, whole[0]));
+  }));
   for_each_walkable(whole, [&](const std::array<Array, N>& arrays) {
     const WalkedArrays<N> walked(arrays);
-    if (walked.strides[0] == kPacked) {
-      const Grid grid{ceil_div(walked.walk.size / kRunWidth, kThreads), kThreads};
-      launch<for_each_run_kernel<kRunWidth, N, Body>>(stream, grid, walked, body);
+    if (walked.strides[0] == kContiguous) {
+      const Grid grid = grid_of_threads(walked.walk.size / kVectorLength, kThreads);
+      launch<for_each_run_kernel<kVectorLength, N, Body>>(stream, grid, walked, body);
     } else {
-      const Grid grid{ceil_div(walked.walk.size, kThreads), kThreads};
+      const Grid grid = grid_of_threads(walked.walk.size, kThreads);
       launch<for_each_run_kernel<1, N, Body>>(stream, grid, walked, body);
     }
   });

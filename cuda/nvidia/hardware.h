@@ -1,5 +1,5 @@
-// All that kernels ask of the hardware beyond plain CUDA C++, and the only place with PTX. The
-// emulator has a header of the same name, with a twin of everything here.
+// All that kernels ask of the hardware beyond plain CUDA C++, and the only place with PTX. Whatever
+// is here has a twin in tests/cuda/emulator/emulated_hardware.h.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -7,7 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "cuda/frame/stream.h"
+#include "core/array.h"
+#include "cuda/nvidia/launch_config.h"
 
 #define CONVOPS_DEVICE __device__ __forceinline__
 #define CONVOPS_HOST_DEVICE __host__ __device__ __forceinline__
@@ -21,25 +22,24 @@ namespace convops::cuda {
 
 void check(cudaError_t status);
 
-// Lets `kernel` take all the shared memory.
-void prepare_kernel(const void* kernel, const Device& device);
+// Lets `kernel` take all the shared memory that a block can have.
+void prepare_kernel(const void* kernel, int max_shared_bytes);
 
 template <auto kernel, class... Arguments>
-void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes, bool early,
-                   const Arguments&... arguments) {
+void launch_kernel(const LaunchConfig& launch, const Arguments&... arguments) {
   thread_local int prepared_on = -1;
-  if (prepared_on != stream.device.ordinal) {
-    prepare_kernel(reinterpret_cast<const void*>(kernel), stream.device);
-    prepared_on = stream.device.ordinal;
+  if (prepared_on != launch.device) {
+    prepare_kernel(reinterpret_cast<const void*>(kernel), launch.max_shared_bytes);
+    prepared_on = launch.device;
   }
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{blocks,
-                                  threads,
-                                  static_cast<size_t>(shared_bytes),
-                                  static_cast<cudaStream_t>(stream.handle),
-                                  &overlap,
-                                  early && stream.device.architecture >= 90 ? 1U : 0U};
+  const cudaLaunchConfig_t config{.gridDim = dim3(launch.blocks),
+                                  .blockDim = dim3(launch.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(launch.shared_bytes),
+                                  .stream = static_cast<cudaStream_t>(launch.stream),
+                                  .attrs = &overlap,
+                                  .numAttrs = launch.starts_early ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
@@ -102,7 +102,8 @@ CONVOPS_DEVICE float at_least(float value, float floor) {
 #endif
 }
 
-// The bytes of P as the widest words that its alignment allows. A struct would move by members.
+// The bytes of P as the widest words that its alignment allows. The compiler would otherwise move
+// a struct member by member.
 template <class P>
 struct Words {
   using Word = std::conditional_t<alignof(P) == 16, uint4, uint2>;
@@ -140,9 +141,9 @@ CONVOPS_DEVICE unsigned shared_address(const void* pointer) {
 }
 
 // Walks over evenly spaced values in global memory, and leaves out those whose `wanted` is 0. A
-// step is one addition and one predicated access; from plain C++ the compiler makes twice as much.
+// step is one addition and one predicated access, half the instructions that plain C++ compiles to.
 template <class P>
-struct Spaced {
+struct StridedCursor {
   const void* next;
   Index bytes_apart;
 
@@ -151,7 +152,7 @@ struct Spaced {
                : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]), "+l"(next)                 \
                : "l"(bytes_apart), "r"(wanted))
 
-  // Gives zeros for one that is left out. A wider result has it in its low bits.
+  // A value that is left out reads as zeros. A Result wider than P has the value in its low bits.
   template <class Result = P>
   CONVOPS_DEVICE Result load(unsigned wanted) {
     std::uint32_t w[4] = {};
@@ -292,21 +293,21 @@ CONVOPS_DEVICE void publish_to_warpgroups() {
     asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                \
                  " {" CONVOPS_FIRST_32 "}, %32, %33, 1, 1, 1, %34, %35;"                    \
                  : CONVOPS_SUMS_16(0), CONVOPS_SUMS_16(16)                                  \
-                 : "l"(a), "l"(b), "n"(int{!kDeepA}), "n"(int{!kDeepB}));                   \
+                 : "l"(a), "l"(b), "n"(int{!kKMajorA}), "n"(int{!kKMajorB}));                   \
   } else {                                                                                  \
     asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type               \
                  " {" CONVOPS_FIRST_32 ", " CONVOPS_NEXT_32 "}, %64, %65, 1, 1, 1, %66, %67;" \
                  : CONVOPS_SUMS_16(0), CONVOPS_SUMS_16(16), CONVOPS_SUMS_16(32),            \
                    CONVOPS_SUMS_16(48)                                                      \
-                 : "l"(a), "l"(b), "n"(int{!kDeepA}), "n"(int{!kDeepB}));                   \
+                 : "l"(a), "l"(b), "n"(int{!kKMajorA}), "n"(int{!kKMajorB}));                   \
   }
 // clang-format on
 
 // Starts c (64 x 2 * kSums) += a (64 x 64) times b (64 x 2 * kSums). Each warp has 16 rows of c, as
 // a row of the 16x8 results of multiply_matrices. The operands are panels of 64 lines of 128 bytes,
-// aligned to 1,024 bytes, in which the 16 bytes number i of line l stand at place i ^ l % 8. A deep
-// operand's lines run along the sum, and any other's across it.
-template <class S, bool kDeepA, bool kDeepB, int kSums>
+// aligned to 1,024 bytes, in which the 16 bytes number i of line l stand at place i ^ l % 8. A
+// K-major operand's lines run along the sum, and any other's across it.
+template <class S, bool kKMajorA, bool kKMajorB, int kSums>
 CONVOPS_DEVICE void start_warpgroup_product(float (&c)[kSums], const void* panel_a,
                                             const void* panels_b) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -317,8 +318,8 @@ CONVOPS_DEVICE void start_warpgroup_product(float (&c)[kSums], const void* panel
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
-    const std::uint64_t a = kLayout | (first_a + step * (kDeepA ? 2 : 128));
-    const std::uint64_t b = kLayout | (first_b + step * (kDeepB ? 2 : 128));
+    const std::uint64_t a = kLayout | (first_a + step * (kKMajorA ? 2 : 128));
+    const std::uint64_t b = kLayout | (first_b + step * (kKMajorB ? 2 : 128));
     if constexpr (std::is_same_v<S, Half>) {
       CONVOPS_WGMMA("f16")
     } else {

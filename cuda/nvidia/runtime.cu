@@ -1,12 +1,12 @@
-#include "hardware.h"
+#include "cuda/nvidia/hardware.h"
 
 namespace convops::cuda {
 
-void prepare_kernel(const void* kernel, const Device& device) {
+void prepare_kernel(const void* kernel, int max_shared_bytes) {
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, kernel));
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             device.shared_bytes - static_cast<int>(attributes.sharedSizeBytes)));
+                             max_shared_bytes - static_cast<int>(attributes.sharedSizeBytes)));
 }
 
 }  // namespace convops::cuda

@@ -1,9 +1,12 @@
 #include "cuda/ops/packed.h"
 
+#include <cassert>
+
 #include "cuda/conv/primitives.h"
 #include "cuda/frame/activation.h"
 #include "cuda/frame/launch.h"
 #include "cuda/frame/power_of_two.h"
+#include "cuda/frame/tuning.h"
 
 namespace convops::cuda {
 namespace {
@@ -11,15 +14,13 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kOutputs = 4;  // of one warp, which share each load of x
-// Up to here, decoding each weight for every four rows costs less than writing it out.
-constexpr Index kFewRows = 32;
-constexpr Index kMaxDecoded = Index{1} << 24;  // weights in one block
+constexpr int kRows = 4;     // of one warp, which share each decoded weight, unless x has only one
 
-struct Matrix {
+struct StridedMatrix {
   Floats values;
   Index rows, columns, row_stride, column_stride;
 
-  explicit Matrix(const Array& array)
+  explicit StridedMatrix(const Array& array)
       : values(array),
         rows(array.shape[0]),
         columns(array.shape[1]),
@@ -40,7 +41,7 @@ struct Matrix {
 CONVOPS_DEVICE Index thread_number() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 // Each warp writes one result. Magnitudes order as their bits do, with NaN above infinity.
-__global__ void largest_kernel(Matrix w, double* results) {
+__global__ void largest_kernel(StridedMatrix w, double* results) {
   long long most = 0;
   for (Index i = thread_number(); i < w.rows * w.columns; i += Index{gridDim.x} * blockDim.x) {
     const double value = w.get<double>(i / w.columns, i % w.columns);
@@ -52,7 +53,8 @@ __global__ void largest_kernel(Matrix w, double* results) {
   if (threadIdx.x % kWarp == 0) results[thread_number() / kWarp] = __longlong_as_double(most);
 }
 
-__global__ void pack_kernel(Matrix w, const __grid_constant__ LogWeights packed, double least) {
+__global__ void pack_kernel(StridedMatrix w, const __grid_constant__ LogWeights packed,
+                            double least) {
   const Index byte = thread_number(), row_bytes = packed.codes.shape[1];
   if (byte >= w.rows * row_bytes) return;
   const int per_byte = 8 / packed.bits;
@@ -83,21 +85,21 @@ __global__ void unpack_kernel(const __grid_constant__ LogWeights packed, double 
 }
 
 // q(x), scaled to make up for how the codes are read, in rows that zeros pad to `padded`.
-__global__ void prepare_kernel(Matrix x, Index padded, double scale, float* prepared) {
+__global__ void prepare_kernel(StridedMatrix x, Index padded, double scale, float* prepared) {
   const Index i = thread_number();
   if (i >= x.rows * padded) return;
   prepared[i] =
       static_cast<float>(nearest_power_of_two(x.get<float>(i / padded, i % padded)) * scale);
 }
 
-struct Product {
+struct PackedProduct {
   const std::uint8_t* codes;
   Index row_bytes;
   bool has_whole_words;  // rows of codes start and end at multiples of four bytes
-  Matrix y;
+  StridedMatrix y;
   Floats bias;
   Index bias_stride;
-  Activation activation;
+  KernelActivation activation;
   bool accumulate;
 
   CONVOPS_DEVICE std::uint32_t word(Index output, Index index) const {
@@ -112,12 +114,12 @@ struct Product {
   }
 };
 
-// A warp makes Rows by kOutputs results. Its lanes deal out the words of codes along a row.
+// A warp makes Rows by kOutputs results. Its lanes take a row's words of codes in turn.
 template <int Bits, int Rows>
-__global__ void multiply_kernel(const __grid_constant__ Product product,
+__global__ void multiply_kernel(const __grid_constant__ PackedProduct product,
                                 const float* __restrict__ x) {
   constexpr int kPerWord = 32 / Bits;
-  const Matrix& y = product.y;
+  const StridedMatrix& y = product.y;
   const Index warp = thread_number() / kWarp, row_tiles = ceil_div(y.rows, Rows);
   const Index first_row = warp % row_tiles * Rows, first_output = warp / row_tiles * kOutputs;
   if (first_output >= y.columns) return;
@@ -134,7 +136,7 @@ __global__ void multiply_kernel(const __grid_constant__ Product product,
 #pragma unroll
     for (int r = 0; r < Rows; ++r) {
       const Index row = lesser(first_row + r, y.rows - 1);
-      const auto values = load_pack<kPerWord>(x + (row * words + word) * kPerWord);
+      const auto values = load_vector<kPerWord>(x + (row * words + word) * kPerWord);
 #pragma unroll
       for (int o = 0; o < kOutputs; ++o) {
 #pragma unroll
@@ -144,7 +146,7 @@ __global__ void multiply_kernel(const __grid_constant__ Product product,
       }
     }
   }
-  Pack<float, 1> mine{};
+  Vector<float, 1> mine{};
 #pragma unroll
   for (int i = 0; i < Rows * kOutputs; ++i) {
     const float total = warp_sum(sums[i / kOutputs][i % kOutputs]);
@@ -157,7 +159,7 @@ __global__ void multiply_kernel(const __grid_constant__ Product product,
   y.values.store(y.offset(row, output), mine, product.accumulate);
 }
 
-Grid thread_each(Index count) { return {ceil_div(count, kThreads), kThreads}; }
+Grid thread_each(Index count) { return grid_of_threads(count, kThreads); }
 
 template <int Bits>
 void multiply_in_registers(Stream& stream, const Array& x, const LogWeights& packed, const Array& y,
@@ -166,39 +168,44 @@ void multiply_in_registers(Stream& stream, const Array& x, const LogWeights& pac
   const Index padded = round_up(row_bytes, 4) * 8 / Bits;
   Scratch scratch(stream);
   float* const prepared = scratch.take<float>(rows * padded);
-  launch<prepare_kernel>(stream, thread_each(rows * padded), Matrix(x), padded,
+  launch<prepare_kernel>(stream, thread_each(rows * padded), StridedMatrix(x), padded,
                          std::ldexp(1.0, packed.field_exponent()), prepared);
   const auto* codes = static_cast<const std::uint8_t*>(packed.codes.data);
   const bool whole_words = (reinterpret_cast<std::uintptr_t>(codes) | row_bytes) % 4 == 0;
-  const Product product{codes,
-                        row_bytes,
-                        whole_words,
-                        Matrix(y),
-                        Floats(epilogue.bias),
-                        epilogue.bias.strides[0],
-                        epilogue.activation,
-                        epilogue.accumulate};
+  const PackedProduct product{.codes = codes,
+                              .row_bytes = row_bytes,
+                              .has_whole_words = whole_words,
+                              .y = StridedMatrix(y),
+                              .bias = Floats(epilogue.bias),
+                              .bias_stride = epilogue.bias.strides[0],
+                              .activation = KernelActivation(epilogue.activation),
+                              .accumulate = epilogue.accumulate};
   const Index threads = ceil_div(y.shape[1], kOutputs) * kWarp;
   if (rows == 1) {
     launch<multiply_kernel<Bits, 1>>(stream, thread_each(threads), product, prepared);
   } else {
-    const Grid grid = thread_each(ceil_div(rows, 4) * threads);
-    launch<multiply_kernel<Bits, 4>>(stream, grid, product, prepared);
+    const Grid grid = thread_each(ceil_div(rows, kRows) * threads);
+    launch<multiply_kernel<Bits, kRows>>(stream, grid, product, prepared);
   }
 }
 
 void multiply_by_blocks(Stream& stream, DType arithmetic, const Array& x, const LogWeights& packed,
                         const Array& y, Epilogue epilogue) {
   const Index columns = packed.columns, outputs = y.shape[1];
-  const Index block = even_part(outputs, greater(kMaxDecoded / greater(columns, 1), 1));
+  const Index block =
+      even_part(outputs, greater(tuned::kPackedMaxDecoded / greater(columns, 1), 1));
   Scratch scratch(stream);
   float* const decoded = scratch.take<float>(block * columns);
-  // Quantizing the weights again changes nothing.
+  // This quantizes x. It quantizes the weights again too, which changes nothing.
   const ConvProblem problem{.arithmetic = arithmetic, .direct = true, .log_quantize = true};
   const Array bias = epilogue.bias;
   for (Index first = 0; first < outputs; first += block) {
     const Index count = lesser(block, outputs - first);
-    const Array w{decoded, DType::f32, 2, {count, columns}, {columns, 1}};
+    const Array w{.data = decoded,
+                  .dtype = DType::f32,
+                  .rank = 2,
+                  .shape = {count, columns},
+                  .strides = {columns, 1}};
     LogWeights part = packed;
     part.codes = packed.codes.slice(0, first, count);
     unpack_weights(stream, part, w);
@@ -210,29 +217,39 @@ void multiply_by_blocks(Stream& stream, DType arithmetic, const Array& x, const 
 }  // namespace
 
 void largest_magnitude(Stream& stream, const Array& w, const Array& largest) {
-  constexpr Index kMaxBlocks = 512, kValuesPerThread = 16;
-  const Index blocks = lesser(w.size() / (kThreads * kValuesPerThread) + 1, kMaxBlocks);
+  assert(w.rank == 2 && largest.dtype == DType::f64);
+  const Index blocks =
+      lesser(w.size() / (kThreads * tuned::kLargestValuesPerThread) + 1, tuned::kLargestMaxBlocks);
   Scratch scratch(stream);
   double* const parts = scratch.take<double>(blocks * kWarps);
-  launch<largest_kernel>(stream, {blocks, kThreads}, Matrix(w), parts);
-  const Array row{parts, DType::f64, 2, {1, blocks * kWarps}, {0, 1}};
-  launch<largest_kernel>(stream, {1, kWarp}, Matrix(row), static_cast<double*>(largest.data));
+  launch<largest_kernel>(stream, {.blocks = blocks, .threads = kThreads}, StridedMatrix(w), parts);
+  const Array row{.data = parts,
+                  .dtype = DType::f64,
+                  .rank = 2,
+                  .shape = {1, blocks * kWarps},
+                  .strides = {0, 1}};
+  launch<largest_kernel>(stream, {.blocks = 1, .threads = kWarp}, StridedMatrix(row),
+                         static_cast<double*>(largest.data));
 }
 
 void pack_weights(Stream& stream, const Array& w, const LogWeights& packed) {
-  launch<pack_kernel>(stream, thread_each(packed.codes.size()), Matrix(w), packed,
+  assert((packed.bits == 4 || packed.bits == 8) && w.shape[0] == packed.codes.shape[0]);
+  launch<pack_kernel>(stream, thread_each(packed.codes.size()), StridedMatrix(w), packed,
                       std::ldexp(1.0, packed.min_exponent()));
 }
 
 void unpack_weights(Stream& stream, const LogWeights& packed, const Array& w) {
+  assert(w.dtype == DType::f32 && w.size() == packed.codes.shape[0] * packed.columns);
   launch<unpack_kernel>(stream, thread_each(w.size()), packed,
                         std::ldexp(1.0, packed.field_exponent()), static_cast<float*>(w.data));
 }
 
 void packed_linear(Stream& stream, DType arithmetic, const Array& x, const LogWeights& packed,
                    const Array& y, const Epilogue& epilogue) {
+  assert((packed.bits == 4 || packed.bits == 8) && x.shape[1] == packed.columns);
+  assert(!epilogue.residual.data);
   if (y.size() == 0) return;
-  if (arithmetic == DType::f64 || x.shape[0] > kFewRows) {
+  if (arithmetic == DType::f64 || x.shape[0] > tuned::kPackedFewRows) {
     multiply_by_blocks(stream, arithmetic, x, packed, y, epilogue);
   } else if (packed.bits == 4) {
     multiply_in_registers<4>(stream, x, packed, y, epilogue);

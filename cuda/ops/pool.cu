@@ -1,11 +1,13 @@
-// Forwards, a thread or a warp folds the taps of a window. Backwards, a thread gathers from the
+// Forwards, a thread or a warp reduces the taps of a window. Backwards, a thread gathers from the
 // windows that hold its element, so no two threads write to one place.
 #include "cuda/ops/pool.h"
 
 #include <bit>
+#include <cassert>
 
 #include "cuda/frame/launch.h"
-#include "cuda/ops/pool_sites.h"
+#include "cuda/frame/tuning.h"
+#include "cuda/ops/pool_indexing.h"
 
 namespace convops::cuda {
 namespace {
@@ -20,6 +22,7 @@ struct Geometry {
 
   Geometry(const PoolProblem& given, const Array& x, const Array& y)
       : problem(with_three_axes(given, x.rank - 2)) {
+    assert(x.rank == y.rank && x.shape[0] == y.shape[0] && x.shape[1] == y.shape[1]);
     std::copy_n(with_three_axes(x).shape + 2, kMaxPoolAxes, inputs);
     std::copy_n(with_three_axes(y).shape + 2, kMaxPoolAxes, outputs);
     for (int axis = 0; axis < kMaxPoolAxes; ++axis) taps *= static_cast<double>(reach(axis));
@@ -38,7 +41,7 @@ struct Geometry {
   }
 
   template <class T>
-  CONVOPS_DEVICE T divisor(const Site& window) const {
+  CONVOPS_DEVICE T divisor(const Coordinates& window) const {
     T product = 1;
 #pragma unroll
     for (int axis = 0; axis < kMaxPoolAxes; ++axis) {
@@ -51,39 +54,39 @@ struct Geometry {
   }
 };
 
-struct Operand {
+struct PoolArray {
   Floats values;
   Strides strides;
 
   Index channel_step;  // within a thread's channels
 
-  explicit Operand(const Array& array)
+  explicit PoolArray(const Array& array)
       : values(array),
         strides(with_three_axes(array)),
-        channel_step(packs_channels(array, kChannels) ? kPacked : strides.c) {}
+        channel_step(has_channel_vectors(array, kChannels) ? kContiguous : strides.c) {}
 
   template <class T, int W>
-  CONVOPS_DEVICE Pack<T, W> load(Index offset) const {
+  CONVOPS_DEVICE Vector<T, W> load(Index offset) const {
     return values.load<T, W>(offset, channel_step);
   }
 
   template <class T, int W>
-  CONVOPS_DEVICE void store(const Site& site, const Pack<T, W>& pack,
+  CONVOPS_DEVICE void store(const Coordinates& element, const Vector<T, W>& channels,
                             bool accumulate = false) const {
-    values.store(strides.of(site), pack, accumulate, channel_step);
+    values.store(strides.of(element), channels, accumulate, channel_step);
   }
 };
 
 // Calls `body.operator()<T, W>()` with the arithmetic type, and the channels that a thread takes.
 template <class Body>
-void with_packs(DType arithmetic, const Array& data, const Body& body) {
+void with_vector_type(DType arithmetic, const Array& data, const Body& body) {
   with_arithmetic(arithmetic, [&]<class T>(T) {
     data.shape[1] % kChannels == 0 ? body.template operator()<T, kChannels>()
                                    : body.template operator()<T, 1>();
   });
 }
 
-// Folds. Each has a State, which `add` gives a tap and `merge` gives that of another lane.
+// Reductions. Each has a State: `add` takes a tap into it, and `merge` another lane's State.
 
 template <class T>
 CONVOPS_DEVICE T from_lane(T value, int distance) {
@@ -98,8 +101,8 @@ CONVOPS_DEVICE T larger_or_nan(T a, T b) {
 template <class T, int W>
 struct Maximum {
   static constexpr int kWidth = W;
-  using State = Pack<T, W>;
-  Operand x, y;
+  using State = Vector<T, W>;
+  PoolArray x, y;
 
   CONVOPS_DEVICE State start() const {
     State best;
@@ -116,7 +119,7 @@ struct Maximum {
 #pragma unroll
     for (int i = 0; i < W; ++i) best[i] = larger_or_nan(best[i], from_lane(best[i], distance));
   }
-  CONVOPS_DEVICE void finish(const State& best, const Geometry&, const Site& window) const {
+  CONVOPS_DEVICE void finish(const State& best, const Geometry&, const Coordinates& window) const {
     y.store(window, best);
   }
 };
@@ -126,7 +129,7 @@ template <class Word>
 struct IntegerMaximum {
   static constexpr int kWidth = 1;
   using State = std::conditional_t<sizeof(Word) == 8, unsigned long long, unsigned>;
-  Operand x, y;
+  PoolArray x, y;
   Word sign;
 
   CONVOPS_DEVICE State start() const { return 0; }
@@ -136,7 +139,7 @@ struct IntegerMaximum {
   CONVOPS_DEVICE void merge(State& best, int distance) const {
     best = larger_or_nan(best, from_lane(best, distance));
   }
-  CONVOPS_DEVICE void finish(State best, const Geometry&, const Site& window) const {
+  CONVOPS_DEVICE void finish(State best, const Geometry&, const Coordinates& window) const {
     y.values.as<Word>()[y.strides.of(window)] = static_cast<Word>(best ^ sign);
   }
 };
@@ -144,8 +147,8 @@ struct IntegerMaximum {
 template <class T, int W>
 struct Average {
   static constexpr int kWidth = W;
-  using State = Pack<T, W>;
-  Operand x, y;
+  using State = Vector<T, W>;
+  PoolArray x, y;
 
   CONVOPS_DEVICE State start() const { return {}; }
   CONVOPS_DEVICE void add(State& sum, Index offset, Index /*number*/) const {
@@ -155,7 +158,7 @@ struct Average {
 #pragma unroll
     for (int i = 0; i < W; ++i) sum[i] += from_lane(sum[i], distance);
   }
-  CONVOPS_DEVICE void finish(State sum, const Geometry& geometry, const Site& window) const {
+  CONVOPS_DEVICE void finish(State sum, const Geometry& geometry, const Coordinates& window) const {
     const T divisor = geometry.divisor<T>(window);
 #pragma unroll
     for (int i = 0; i < W; ++i) sum[i] /= divisor;
@@ -163,15 +166,15 @@ struct Average {
   }
 };
 
-// y, an i64 array, = the number of the pixel that holds the window's first maximum.
+// Writes to y, an i64 array, the number of the pixel that holds the window's first maximum.
 template <class T, int W>
 struct FirstMaximum {
   static constexpr int kWidth = W;
   struct State {
-    Pack<T, W> best;
-    Pack<Index, W> where;
+    Vector<T, W> best;
+    Vector<Index, W> where;
   };
-  Operand x, y;
+  PoolArray x, y;
 
   CONVOPS_DEVICE State start() const {
     State state;
@@ -186,7 +189,7 @@ struct FirstMaximum {
     if (wins || (ties && number < state.where[i])) state.best[i] = value, state.where[i] = number;
   }
   CONVOPS_DEVICE void add(State& state, Index offset, Index number) const {
-    const Pack<T, W> tap = x.load<T, W>(offset);
+    const Vector<T, W> tap = x.load<T, W>(offset);
 #pragma unroll
     for (int i = 0; i < W; ++i) offer(state, i, tap[i], number);
   }
@@ -197,93 +200,95 @@ struct FirstMaximum {
       offer(state, i, value, from_lane(state.where[i], distance));
     }
   }
-  CONVOPS_DEVICE void finish(const State& state, const Geometry&, const Site& window) const {
-    store_pack(y.values.as<Index>() + y.strides.of(window), state.where, y.channel_step);
+  CONVOPS_DEVICE void finish(const State& state, const Geometry&, const Coordinates& window) const {
+    store_vector(y.values.as<Index>() + y.strides.of(window), state.where, y.channel_step);
   }
 };
 
-// The threads that share a window: one, or a warp laid over its taps. All are powers of two.
-struct Team {
+// The threads that share a window: one, or a warp laid over its taps. Each count is a power of
+// two, and `bits` its logarithm.
+struct LaneGroup {
   int bits = 0, axis_bits[kMaxPoolAxes] = {};
 };
 
-template <class Fold>
-__global__ void fold_kernel(const __grid_constant__ Geometry geometry,
-                            const __grid_constant__ Sites windows, Team team,
-                            const __grid_constant__ Fold fold) {
+template <class Reduction>
+__global__ void reduce_kernel(const __grid_constant__ Geometry geometry,
+                              const __grid_constant__ Indexer windows, LaneGroup lanes,
+                              const __grid_constant__ Reduction reduction) {
   const Index thread = Index{blockIdx.x} * kThreads + threadIdx.x;
-  if (thread >> team.bits >= windows.count()) return;
-  const Site window = windows[thread >> team.bits];
+  if (thread >> lanes.bits >= windows.count()) return;
+  const Coordinates window = windows[thread >> lanes.bits];
   const PoolProblem& problem = geometry.problem;
   Index begin[kMaxPoolAxes], end[kMaxPoolAxes], step[kMaxPoolAxes];
-  unsigned seat = threadIdx.x;
+  unsigned lane = threadIdx.x;
 #pragma unroll
   for (int axis = kMaxPoolAxes - 1; axis >= 0; --axis) {
     const TapRange taps = problem.taps_within(axis, window.at[axis], 0, geometry.inputs[axis]);
-    const int bits = team.axis_bits[axis];
-    begin[axis] = problem.position(axis, window.at[axis], taps.first + (seat & ((1 << bits) - 1)));
+    const int bits = lanes.axis_bits[axis];
+    begin[axis] = problem.position(axis, window.at[axis], taps.first + (lane & ((1 << bits) - 1)));
     end[axis] = problem.position(axis, window.at[axis], taps.first + taps.count);
     step[axis] = problem.dilation[axis] << bits;
-    seat >>= bits;
+    lane >>= bits;
   }
-  const Index plane = fold.x.strides.plane(window);
-  auto state = fold.start();
+  const Index plane = reduction.x.strides.plane(window);
+  auto state = reduction.start();
 #pragma unroll 1
   for (Index d = begin[0]; d < end[0]; d += step[0]) {
 #pragma unroll 1
     for (Index h = begin[1]; h < end[1]; h += step[1]) {
 #pragma unroll 1
       for (Index w = begin[2]; w < end[2]; w += step[2]) {
-        fold.add(state, plane + fold.x.strides.pixel(d, h, w), geometry.number(d, h, w));
+        reduction.add(state, plane + reduction.x.strides.pixel(d, h, w), geometry.number(d, h, w));
       }
     }
   }
-  const int size = 1 << team.bits;
-  for (int distance = size / 2; distance > 0; distance /= 2) fold.merge(state, distance);
-  if ((threadIdx.x & (size - 1)) == 0) fold.finish(state, geometry, window);
+  const int size = 1 << lanes.bits;
+  for (int distance = size / 2; distance > 0; distance /= 2) reduction.merge(state, distance);
+  if ((threadIdx.x & (size - 1)) == 0) reduction.finish(state, geometry, window);
 }
 
-Team whole_warp(const Geometry& geometry) {
-  Team team;
+LaneGroup whole_warp(const Geometry& geometry) {
+  LaneGroup lanes;
   for (int axis = kMaxPoolAxes - 1; axis >= 0; --axis) {
-    const int free = std::countr_zero(unsigned{kWarp}) - team.bits;
+    const int free = std::countr_zero(unsigned{kWarp}) - lanes.bits;
     const auto wanted = static_cast<int>(std::bit_width<std::uint64_t>(geometry.reach(axis) - 1));
-    team.bits += team.axis_bits[axis] = std::min(free, wanted);
+    lanes.bits += lanes.axis_bits[axis] = std::min(free, wanted);
   }
-  return team;
+  return lanes;
 }
 
-template <class Fold>
-void fold_windows(Stream& stream, const Geometry& geometry, const Array& x, const Array& y,
-                  const Fold& fold) {
+template <class Reduction>
+void reduce_windows(Stream& stream, const Geometry& geometry, const Array& x, const Array& y,
+                    const Reduction& reduction) {
   const bool channels_last = is_channels_last(x);
-  const Sites windows(with_three_axes(y), Fold::kWidth, channels_last);
-  // A warp for each window, if a thread each would leave the device idle or read far apart.
-  constexpr Index kEnoughThreads = 1 << 15;
+  const Indexer windows(with_three_axes(y), Reduction::kWidth, channels_last);
+  // A window gets a whole warp if one thread each would leave the device idle, or read far apart.
   const bool far_apart =
-      !channels_last && (geometry.outputs[2] == 1 || geometry.problem.stride[2] > 4);
-  const bool shared = geometry.taps >= kWarp && (far_apart || windows.count() < kEnoughThreads);
-  const Team team = shared ? whole_warp(geometry) : Team{};
-  const Grid grid{ceil_div(windows.count() << team.bits, kThreads), kThreads};
-  launch<fold_kernel<Fold>>(stream, grid, geometry, windows, team, fold);
+      !channels_last &&
+      (geometry.outputs[2] == 1 || geometry.problem.stride[2] > tuned::kPoolMaxCoalescedStride);
+  const bool shared =
+      geometry.taps >= kWarp && (far_apart || windows.count() < tuned::kPoolThreads);
+  const LaneGroup lanes = shared ? whole_warp(geometry) : LaneGroup{};
+  const Grid grid = grid_of_threads(windows.count() << lanes.bits, kThreads);
+  launch<reduce_kernel<Reduction>>(stream, grid, geometry, windows, lanes, reduction);
 }
 
 // The pixel numbers of the first maxima, as an i64 array of the shape of `y`.
 Array find_maxima(Stream& stream, Scratch& scratch, const Geometry& geometry, const Array& x,
                   const Array& y) {
   const Array maxima = scratch.array(y, DType::i64, is_channels_last(x));
-  with_packs(geometry.problem.arithmetic, x, [&]<class T, int W>() {
-    fold_windows(stream, geometry, x, y, FirstMaximum<T, W>{Operand(x), Operand(maxima)});
+  with_vector_type(geometry.problem.arithmetic, x, [&]<class T, int W>() {
+    reduce_windows(stream, geometry, x, y, FirstMaximum<T, W>{PoolArray(x), PoolArray(maxima)});
   });
   return maxima;
 }
 
 __global__ void select_kernel(const __grid_constant__ Geometry geometry,
-                              const __grid_constant__ Sites windows, Operand maxima, Operand values,
-                              Operand y) {
+                              const __grid_constant__ Indexer windows, PoolArray maxima,
+                              PoolArray values, PoolArray y) {
   const Index thread = Index{blockIdx.x} * kThreads + threadIdx.x;
   if (thread >= windows.count()) return;
-  const Site window = windows[thread];
+  const Coordinates window = windows[thread];
   const Index number = maxima.values.as<Index>()[maxima.strides.of(window)];
   const Index row = number / geometry.inputs[2];
   const Index pixel = values.strides.pixel(row / geometry.inputs[1], row % geometry.inputs[1],
@@ -292,17 +297,18 @@ __global__ void select_kernel(const __grid_constant__ Geometry geometry,
                values.values.get<double>(values.strides.plane(window) + pixel));
 }
 
-// Shares. Each adds what one window gives to an element that it holds.
+// Gradients. Each adds what one window gives to an element that it holds.
 
 template <class T, int W>
-struct ShareOfMaximum {
+struct MaximumGradient {
   static constexpr int kWidth = W;
-  using Sum = Pack<T, W>;
-  Operand gy, maxima;
+  using Sum = Vector<T, W>;
+  PoolArray gy, maxima;
 
-  CONVOPS_DEVICE void add(Sum& sum, const Geometry&, const Site& window, Index number) const {
+  CONVOPS_DEVICE void add(Sum& sum, const Geometry&, const Coordinates& window,
+                          Index number) const {
     const auto where =
-        load_pack<W>(maxima.values.as<Index>() + maxima.strides.of(window), maxima.channel_step);
+        load_vector<W>(maxima.values.as<Index>() + maxima.strides.of(window), maxima.channel_step);
     const Sum gradient = gy.load<T, W>(gy.strides.of(window));
 #pragma unroll
     for (int i = 0; i < W; ++i) sum[i] += where[i] == number ? gradient[i] : T(0);
@@ -310,12 +316,13 @@ struct ShareOfMaximum {
 };
 
 template <class T, int W>
-struct ShareOfAverage {
+struct AverageGradient {
   static constexpr int kWidth = W;
-  using Sum = Pack<T, W>;
-  Operand gy;
+  using Sum = Vector<T, W>;
+  PoolArray gy;
 
-  CONVOPS_DEVICE void add(Sum& sum, const Geometry& geometry, const Site& window, Index) const {
+  CONVOPS_DEVICE void add(Sum& sum, const Geometry& geometry, const Coordinates& window,
+                          Index) const {
     const T divisor = geometry.divisor<T>(window);
     const Sum gradient = gy.load<T, W>(gy.strides.of(window));
 #pragma unroll
@@ -323,17 +330,17 @@ struct ShareOfAverage {
   }
 };
 
-// a / b, for a >= 0. The usual strides are spared the long division.
+// a / b, for a >= 0. The usual strides, 1 and 2, need no long division.
 CONVOPS_DEVICE Index quotient(Index a, Index b) { return b <= 2 ? a >> (b - 1) : a / b; }
 
-template <class Share>
+template <class Gradient>
 __global__ void gather_kernel(const __grid_constant__ Geometry geometry,
-                              const __grid_constant__ Sites elements,
-                              const __grid_constant__ Share share,
-                              const __grid_constant__ Operand gx, bool accumulate) {
+                              const __grid_constant__ Indexer elements,
+                              const __grid_constant__ Gradient gradient,
+                              const __grid_constant__ PoolArray gx, bool accumulate) {
   const Index thread = Index{blockIdx.x} * kThreads + threadIdx.x;
   if (thread >= elements.count()) return;
-  const Site element = elements[thread];
+  const Coordinates element = elements[thread];
   const PoolProblem& problem = geometry.problem;
   Index first[kMaxPoolAxes], last[kMaxPoolAxes];
 #pragma unroll
@@ -347,7 +354,7 @@ __global__ void gather_kernel(const __grid_constant__ Geometry geometry,
     return dilation == 1 || (element.at[axis] - problem.position(axis, output, 0)) % dilation == 0;
   };
   const Index number = geometry.number(element.at[0], element.at[1], element.at[2]);
-  typename Share::Sum sum{};
+  typename Gradient::Sum sum{};
 #pragma unroll 1
   for (Index d = first[0]; d <= last[0]; ++d) {
     if (!is_tap(0, d)) continue;
@@ -356,31 +363,30 @@ __global__ void gather_kernel(const __grid_constant__ Geometry geometry,
       if (!is_tap(1, h)) continue;
 #pragma unroll 1
       for (Index w = first[2]; w <= last[2]; ++w) {
-        if (is_tap(2, w)) share.add(sum, geometry, {element.n, element.c, {d, h, w}}, number);
+        if (is_tap(2, w)) gradient.add(sum, geometry, {element.n, element.c, {d, h, w}}, number);
       }
     }
   }
   gx.store(element, sum, accumulate);
 }
 
-template <class Share>
-void gather_shares(Stream& stream, const Geometry& geometry, const Array& gx, bool accumulate,
-                   const Share& share) {
-  const Sites elements(with_three_axes(gx), Share::kWidth, is_channels_last(gx));
-  const Grid grid{ceil_div(elements.count(), kThreads), kThreads};
-  launch<gather_kernel<Share>>(stream, grid, geometry, elements, share, Operand(gx), accumulate);
+template <class Gradient>
+void gather_gradients(Stream& stream, const Geometry& geometry, const Array& gx, bool accumulate,
+                      const Gradient& gradient) {
+  const Indexer elements(with_three_axes(gx), Gradient::kWidth, is_channels_last(gx));
+  const Grid grid = grid_of_threads(elements.count(), kThreads);
+  launch<gather_kernel<Gradient>>(stream, grid, geometry, elements, gradient, PoolArray(gx),
+                                  accumulate);
 }
 
 void max_of_integers(Stream& stream, const Geometry& geometry, const Array& x, const Array& y) {
-  const auto run = [&]<class Word>(Word) {
-    const auto sign = static_cast<Word>(Word{x.dtype < DType::u8} << (8 * sizeof(Word) - 1));
-    fold_windows(stream, geometry, x, y, IntegerMaximum<Word>{Operand(x), Operand(y), sign});
-  };
-  const Index size = item_size(x.dtype);
-  if (size == 1) return run(std::uint8_t{});
-  if (size == 2) return run(std::uint16_t{});
-  if (size == 4) return run(std::uint32_t{});
-  return run(std::uint64_t{});
+  assert(x.dtype == y.dtype);
+  const bool is_signed = x.dtype == DType::i8 || x.dtype == DType::i16 || x.dtype == DType::i32 ||
+                         x.dtype == DType::i64;
+  with_word(x.dtype, [&]<class Word>(Word) {
+    const auto sign = static_cast<Word>(Word{is_signed} << (8 * sizeof(Word) - 1));
+    reduce_windows(stream, geometry, x, y, IntegerMaximum<Word>{PoolArray(x), PoolArray(y), sign});
+  });
 }
 
 }  // namespace
@@ -388,9 +394,9 @@ void max_of_integers(Stream& stream, const Geometry& geometry, const Array& x, c
 void max_pool(Stream& stream, const PoolProblem& problem, const Array& x, const Array& y) {
   if (y.size() == 0) return;
   const Geometry geometry(problem, x, y);
-  if (x.dtype >= DType::i8) return max_of_integers(stream, geometry, x, y);
-  with_packs(problem.arithmetic, x, [&]<class T, int W>() {
-    fold_windows(stream, geometry, x, y, Maximum<T, W>{Operand(x), Operand(y)});
+  if (!is_float(x.dtype)) return max_of_integers(stream, geometry, x, y);
+  with_vector_type(problem.arithmetic, x, [&]<class T, int W>() {
+    reduce_windows(stream, geometry, x, y, Maximum<T, W>{PoolArray(x), PoolArray(y)});
   });
 }
 
@@ -400,9 +406,9 @@ void max_pool_select(Stream& stream, const PoolProblem& problem, const Array& va
   const Geometry geometry(problem, x, y);
   Scratch scratch(stream);
   const Array maxima = find_maxima(stream, scratch, geometry, x, y);
-  const Sites windows(with_three_axes(y), 1, is_channels_last(y));
-  launch<select_kernel>(stream, {ceil_div(windows.count(), kThreads), kThreads}, geometry, windows,
-                        Operand(maxima), Operand(values), Operand(y));
+  const Indexer windows(with_three_axes(y), 1, is_channels_last(y));
+  launch<select_kernel>(stream, grid_of_threads(windows.count(), kThreads), geometry, windows,
+                        PoolArray(maxima), PoolArray(values), PoolArray(y));
 }
 
 void max_pool_backward(Stream& stream, const PoolProblem& problem, const Array& gy, const Array& x,
@@ -411,17 +417,17 @@ void max_pool_backward(Stream& stream, const PoolProblem& problem, const Array& 
   const Geometry geometry(problem, x, gy);
   Scratch scratch(stream);
   const Array maxima = find_maxima(stream, scratch, geometry, x, gy);
-  with_packs(problem.arithmetic, gx, [&]<class T, int W>() {
-    gather_shares(stream, geometry, gx, accumulate,
-                  ShareOfMaximum<T, W>{Operand(gy), Operand(maxima)});
+  with_vector_type(problem.arithmetic, gx, [&]<class T, int W>() {
+    gather_gradients(stream, geometry, gx, accumulate,
+                     MaximumGradient<T, W>{PoolArray(gy), PoolArray(maxima)});
   });
 }
 
 void avg_pool(Stream& stream, const PoolProblem& problem, const Array& x, const Array& y) {
   if (y.size() == 0) return;
   const Geometry geometry(problem, x, y);
-  with_packs(problem.arithmetic_for_sums(geometry.taps), x, [&]<class T, int W>() {
-    fold_windows(stream, geometry, x, y, Average<T, W>{Operand(x), Operand(y)});
+  with_vector_type(problem.arithmetic_for_sums(geometry.taps), x, [&]<class T, int W>() {
+    reduce_windows(stream, geometry, x, y, Average<T, W>{PoolArray(x), PoolArray(y)});
   });
 }
 
@@ -431,8 +437,8 @@ void avg_pool_backward(Stream& stream, const PoolProblem& problem, const Array& 
   const Geometry geometry(problem, gx, gy);
   const double overlap =
       geometry.taps * static_cast<double>(gy.size()) / static_cast<double>(gx.size());
-  with_packs(problem.arithmetic_for_sums(overlap), gx, [&]<class T, int W>() {
-    gather_shares(stream, geometry, gx, accumulate, ShareOfAverage<T, W>{Operand(gy)});
+  with_vector_type(problem.arithmetic_for_sums(overlap), gx, [&]<class T, int W>() {
+    gather_gradients(stream, geometry, gx, accumulate, AverageGradient<T, W>{PoolArray(gy)});
   });
 }
 

@@ -15,7 +15,7 @@ struct Quantize {
   template <int W>
   CONVOPS_DEVICE void operator()(const Run<W> (&runs)[2]) const {
     const auto& [out, x] = runs;
-    Pack<T, W> values = x.template load<T>();
+    Vector<T, W> values = x.template load<T>();
 #pragma unroll
     for (int i = 0; i < W; ++i) {
       const T power = nearest_power_of_two(values[i], cap);
@@ -33,8 +33,8 @@ struct MaskSaturated {
   template <int W>
   CONVOPS_DEVICE void operator()(const Run<W> (&runs)[3]) const {
     const auto& [out, gy, x] = runs;
-    Pack<T, W> gradient = gy.template load<T>();
-    const Pack<T, W> values = x.template load<T>();
+    Vector<T, W> gradient = gy.template load<T>();
+    const Vector<T, W> values = x.template load<T>();
 #pragma unroll
     for (int i = 0; i < W; ++i) gradient[i] = std::abs(values[i]) > cap ? T(0) : gradient[i];
     out.store(gradient, accumulate);

@@ -1,5 +1,8 @@
 #include "cuda/ops/rearrange.h"
 
+#include <cassert>
+
+#include "cuda/frame/tuning.h"
 #include "cuda/frame/walk.h"
 
 namespace convops::cuda {
@@ -30,21 +33,20 @@ __global__ void copy_squares_kernel(const __grid_constant__ Walk<2> walk, Square
 // Both views are (N, C, H, W, block, block). A thread takes a small block whole, so that a warp
 // uses every part of the cache lines that it touches on both sides.
 void copy_blocks(Stream& stream, Array src, Array dst) {
-  const int side = dst.shape[4] <= 4 ? static_cast<int>(dst.shape[4]) : 1;
-  const Square square{side, {dst.strides[4], src.strides[4]}, {dst.strides[5], src.strides[5]}};
+  assert(src.dtype == dst.dtype && dst.rank == 6 && have_same_shape(src, dst));
+  const int side =
+      dst.shape[4] <= tuned::kDepthMaxBlockPerThread ? static_cast<int>(dst.shape[4]) : 1;
+  const Square square{.side = side,
+                      .rows = {dst.strides[4], src.strides[4]},
+                      .columns = {dst.strides[5], src.strides[5]}};
   if (side > 1) src.rank = dst.rank = 4;
   for_each_walkable(std::array{dst, src}, [&](const std::array<Array, 2>& parts) {
     const Walk<2> walk(parts);
-    const auto copy = [&]<class Word>(Word) {
-      launch<copy_squares_kernel<Word>>(stream, {ceil_div(walk.size, kThreads), kThreads}, walk,
-                                        square, static_cast<Word*>(parts[0].data),
+    with_word(dst.dtype, [&]<class Word>(Word) {
+      launch<copy_squares_kernel<Word>>(stream, grid_of_threads(walk.size, kThreads), walk, square,
+                                        static_cast<Word*>(parts[0].data),
                                         static_cast<const Word*>(parts[1].data));
-    };
-    const Index size = item_size(dst.dtype);
-    if (size == 1) return copy(std::uint8_t{});
-    if (size == 2) return copy(std::uint16_t{});
-    if (size == 4) return copy(std::uint32_t{});
-    return copy(std::uint64_t{});
+    });
   });
 }
 

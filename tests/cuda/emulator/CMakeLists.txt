@@ -4,7 +4,7 @@
 add_library(cuda_emulated STATIC ${cuda_sources} emulator.cpp fiber.cpp runtime.cpp)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 target_include_directories(cuda_emulated PUBLIC . "${PROJECT_SOURCE_DIR}")
-target_link_libraries(cuda_emulated PUBLIC convops_options)
+target_link_libraries(cuda_emulated PUBLIC convops_options PRIVATE convops_asserts)
 target_compile_options(cuda_emulated PUBLIC
   -O1 -fno-strict-aliasing -Wno-unknown-pragmas -Wno-missing-field-initializers)
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "core/activation.h"
 #include "emulator.h"
 #include "host_stream.h"
 #include "support/harness.h"
@@ -19,6 +20,10 @@ inline DType any_dtype(Random& random) { return kFloatTypes[random.between(0, 3)
 // Mostly one of the two dense orders.
 inline Layout any_layout(Random& random) {
   return kLayouts[random.between(0, random.one_in(2) ? 1 : std::ssize(kLayouts) - 1)];
+}
+
+inline Activation any_activation(Random& random) {
+  return {.kind = kActivations[random.between(0, kActivationCount - 1)].kind, .slope = 0.25};
 }
 
 // An array of small whole numbers, whose sums are exact in any order.

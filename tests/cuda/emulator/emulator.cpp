@@ -120,20 +120,21 @@ void require_shared(const void* address, int bytes = 16, int alignment = 16) {
 
 }  // namespace
 
-void run_grid(convops::cuda::Stream& stream, dim3 blocks, dim3 threads, int shared_bytes,
-              bool early, const std::function<void()>& kernel) {
+void run_grid(const convops::cuda::LaunchConfig& launch, const std::function<void()>& kernel) {
+  const dim3 blocks(launch.blocks), threads(launch.threads);
+  const int shared_bytes = launch.shared_bytes;
   const std::lock_guard lock(machine.mutex);
   if (blocks.x == 0 || threads.x == 0 || threads.x > kMaxThreads ||
-      shared_bytes > stream.device.shared_bytes) {
+      shared_bytes > launch.max_shared_bytes) {
     throw std::runtime_error("the launch is beyond the device's limits");
   }
   int ordinal = 0;
   cudaGetDevice(&ordinal);
-  if (ordinal != stream.device.ordinal) throw std::runtime_error("the stream is of another device");
+  if (ordinal != launch.device) throw std::runtime_error("the stream is of another device");
   machine.kernel = &kernel;
   machine.failure = nullptr;
   machine.shared_bytes = shared_bytes;
-  machine.architecture = compiled_architecture(stream.device.ordinal);
+  machine.architecture = compiled_architecture(launch.device);
   machine.awaited = false;
   unsigned char* const fence = machine.shared + shared_bytes;
   std::memset(fence, kPoison, kFence);
@@ -143,7 +144,8 @@ void run_grid(convops::cuda::Stream& stream, dim3 blocks, dim3 threads, int shar
   if (std::count(fence, fence + kFence, kPoison) != kFence) {
     throw std::runtime_error("write past the end of shared memory");
   }
-  if (early && !machine.awaited) throw std::runtime_error("an early kernel does not wait");
+  if (launch.starts_early && !machine.awaited)
+    throw std::runtime_error("an early kernel does not wait");
 }
 
 void fail(const char* reason) {
@@ -224,20 +226,20 @@ void start_product(const Product& product) {
 
 void finish_product() {
   const Product p = std::exchange(current().product, {});
-  const auto line_of = [&](const void* panels, bool deep, int index) {
+  const auto line_of = [&](const void* panels, bool k_major, int index) {
     const auto* panel = static_cast<const std::uint16_t*>(panels) + index / 64 * 64 * 64;
     std::array<float, 64> values;
     for (int k = 0; k < 64; ++k) {
-      const int line = deep ? index % 64 : k, place = deep ? k : index % 64;
+      const int line = k_major ? index % 64 : k, place = k_major ? k : index % 64;
       values[k] = p.widen(panel[line * 64 + (place ^ line % 8 * 8)]);
     }
     return values;
   };
   if (p.sums == nullptr) return;
   const int row = static_cast<int>(threadIdx.x) % 128 / kWarp * 16 + lane() / 4;
-  const std::array rows{line_of(p.a, p.deep_a, row), line_of(p.a, p.deep_a, row + 8)};
+  const std::array rows{line_of(p.a, p.k_major_a, row), line_of(p.a, p.k_major_a, row + 8)};
   for (int i = 0; i < p.count / 2; ++i) {
-    const auto column = line_of(p.b, p.deep_b, i / 2 * 8 + lane() % 4 * 2 + i % 2);
+    const auto column = line_of(p.b, p.k_major_b, i / 2 * 8 + lane() % 4 * 2 + i % 2);
     for (int half = 0; half < 2; ++half) {
       float& sum = p.sums[i / 2 * 4 + half * 2 + i % 2];
       sum = std::inner_product(column.begin(), column.end(), rows[half].begin(), sum);

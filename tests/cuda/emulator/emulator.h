@@ -15,7 +15,7 @@
 #include <set>
 #include <string>
 
-#include "cuda/frame/stream.h"
+#include "cuda/nvidia/launch_config.h"
 
 namespace emulator {
 
@@ -29,8 +29,7 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 inline int lane() { return static_cast<int>(threadIdx.x % 32); }
 
 // Throws std::runtime_error if the kernel breaks a rule.
-void run_grid(convops::cuda::Stream& stream, dim3 blocks, dim3 threads, int shared_bytes,
-              bool early, const std::function<void()>& kernel);
+void run_grid(const convops::cuda::LaunchConfig& launch, const std::function<void()>& kernel);
 
 [[noreturn]] void fail(const char* reason);
 
@@ -71,7 +70,7 @@ struct Product {
   float* sums;
   int count;
   const void *a, *b;
-  bool deep_a, deep_b;
+  bool k_major_a, k_major_b;
   float (*widen)(std::uint16_t);
 };
 void start_product(const Product& product);

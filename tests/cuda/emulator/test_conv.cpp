@@ -5,8 +5,9 @@
 
 #include "against_cpu.h"
 #include "conv/conv.h"
+#include "cuda/conv/algorithms.h"
+#include "cuda/conv/gemm/product.h"
 #include "cuda/conv/primitives.h"
-#include "cuda/conv/product.h"
 #include "support/conv_reference.h"
 
 namespace convops::test {
@@ -21,6 +22,7 @@ struct Case {
   Layout layout = Layout::c_order, w_layout = Layout::c_order, y_layout = layout;
   int device = kHopper;
   cuda::Tuning tuning;
+  std::string expected_kernel;  // that must run in each pass, if any
   bool log_quantize = false, epilogue = false, non_finite = false;
 };
 
@@ -83,8 +85,8 @@ class Trial {
     if (pass != Pass::forward && c.geometry.mode != PaddingMode::zeros) return;
     if (!random_.one_in(4)) epilogue_.bias = bias_;
     if (random_.one_in(3)) epilogue_.residual = residual_;
-    epilogue_.activation = {static_cast<Activation::Kind>(random_.pick({0, 1, 1, 2, 3, 4, 5})),
-                            0.25};
+    epilogue_.activation =
+        random_.one_in(6) ? Activation{Activation::relu} : any_activation(random_);
   }
 
   Values on_gpu() {
@@ -104,10 +106,13 @@ class Trial {
     const auto forward = [](const auto&... arguments) { cpu::conv_forward(arguments...); };
     const auto backward = [](const auto&... arguments) { cpu::conv_backward_input(arguments...); };
     const Values expected = run(forward, backward, cpu::conv_backward_weight);
-    const bool is_exact = epilogue_.activation.kind < Activation::sigmoid;
+    const bool is_exact = traits_of(epilogue_.activation).is_clamp ||
+                          epilogue_.activation.kind == Activation::leaky_relu;
     check_close(actual, expected, is_exact ? 0 : 1e-6,
                 is_exact ? 0 : epsilon(result_.array().dtype), shape_);
-    tally(choice.substr(0, choice.find(' ')));
+    const std::string kernel = choice.substr(0, choice.find(' '));
+    if (!case_.expected_kernel.empty()) CHECK(kernel == case_.expected_kernel);
+    tally(kernel);
   }
 
   Index peak_bytes = 0;
@@ -194,24 +199,45 @@ Index any_channels(Random& random) {
 
 // Each is more than one tile along m, n and k in some pass.
 TEST(every_tile) {
-  const auto sweep = [](DType dtype, int device, std::initializer_list<const char*> tiles) {
-    for (const std::string tile : tiles) {
+  const auto sweep = [](DType dtype, int device, const cuda::TileSet& set) {
+    for (const cuda::Tile& tile : set.tiles) {
+      if (device != kHopper && tile.shared_bytes > cuda::describe_device(device).shared_bytes)
+        continue;
       for (const Layout layout : {Layout::c_order, Layout::channels_last}) {
         for (const Geometry& g : {Geometry{2, 24, 72, 1, {same(11, 3), same(13, 3)}},
                                   Geometry{3, 136, 264, 1, {same(24, 1)}}}) {
           Case c{g, dtype, dtype, dtype, layout};
           c.device = device;
-          c.tuning.kernel = tile;
+          c.tuning.kernel = c.expected_kernel = name_of(tile);
           check(c);
-          CHECK(!selected() || cuda::tuning().last_choice.starts_with(tile));
         }
       }
     }
   };
-  sweep(DType::f32, kHopper, {"128x128", "128x64", "64x64", "128x32", "128x16"});
-  sweep(DType::f64, kHopper, {"64x64"});
-  sweep(DType::f16, kHopper, {"128x256", "128x128", "128x64", "64x64"});
-  sweep(DType::bf16, kAmpere, {"128x128", "128x64", "64x64"});
+  sweep(DType::f32, kHopper, cuda::simt_tiles(DType::f32));
+  sweep(DType::f64, kHopper, cuda::simt_tiles(DType::f64));
+  sweep(DType::f16, kHopper, cuda::tensor_tiles());
+  sweep(DType::bf16, kAmpere, cuda::tensor_tiles());
+}
+
+TEST(each_algorithm_is_chosen_where_it_suits) {
+  const auto expect = [](const Geometry& g, Pass pass, const char* algorithm) {
+    const Tensor x(g.x_shape(), DType::f32), w(g.w_shape(), DType::f32), y(g.y_shape(), DType::f32);
+    cuda::tuning() = {};
+    const cuda::Subproblem sub{.pass = pass, .problem = problem_of({g}), .x = x, .w = w, .y = y};
+    CHECK(cuda::choose_algorithm(sub).name == std::string(algorithm));
+  };
+  const Geometry dense{2, 16, 16, 1, {same(9, 3)}}, depthwise{2, 1, 1, 16, {same(9, 3, 2)}};
+  const Geometry stem{2, 3, 16, 1, {same(9, 3)}}, grouped{2, 8, 8, 2, {same(9, 3)}};
+  const Geometry few_rows{8, 16, 16}, many_rows{9, 16, 16};
+  for (const Pass pass : kPasses) {
+    expect(dense, pass, "gemm");
+    expect(depthwise, pass, "stencil");
+    expect(stem, pass, pass == Pass::backward_input ? "stencil" : "gemm");
+    expect(grouped, pass, pass == Pass::backward_weight ? "stencil" : "gemm");
+    expect(few_rows, pass, pass == Pass::backward_weight ? "gemm" : "few_rows");
+    expect(many_rows, pass, "gemm");
+  }
 }
 
 TEST(bfloat16_follows_the_code_and_not_the_gpu) {
@@ -229,9 +255,9 @@ TEST(tiles_are_chosen_for_the_shared_memory_of_the_device) {
   cuda::Device roomy = cuda::describe_device(kHopper), tight = roomy;
   tight.multiprocessor_shared_bytes = tile.shared_bytes + tight.reserved_shared_bytes;
   cuda::Operand a{}, b{};
-  a.sides[cuda::kOwn].size = tile.m * roomy.multiprocessors;
-  b.sides[cuda::kOwn].size = tile.n;
-  a.sides[cuda::kDeep].size = 1 << 16;
+  a.sides[cuda::kSideMN].size = tile.m * roomy.multiprocessors;
+  b.sides[cuda::kSideMN].size = tile.n;
+  a.sides[cuda::kSideK].size = 1 << 16;
   cuda::tuning() = {};
   CHECK(cuda::choose_tile(roomy, one, a, b, 1, 100).parts > 1);
   CHECK(cuda::choose_tile(tight, one, a, b, 1, 100).parts == 1);
@@ -256,7 +282,8 @@ TEST(long_sums) {
          {Geometry{3, 400, 8, 1, {same(9, 9)}}, Geometry{5, 8, 8, 1, {same(800, 1)}}}) {
       for (const Layout layout : {Layout::c_order, Layout::channels_last}) {
         Case c{g, dtype, dtype, dtype, layout};
-        c.tuning = {"64x64", 1};
+        c.tuning = {.kernel = "64x64", .parts = 1};
+        c.expected_kernel = "64x64";
         check(c);
       }
     }
@@ -301,6 +328,21 @@ TEST(stencil) {
     c.tuning.kernel = "stencil";
     check(c);
     CHECK(!selected() || cuda::tuning().last_choice.starts_with("stencil"));
+  }
+}
+
+// With outputs and inputs that fill its vectors, it takes both passes that it has a kernel for.
+TEST(few_rows_of_each_type) {
+  for (const DType dtype : kFloatTypes) {
+    for (const Index parts : {1, 3}) {
+      const Case c{.geometry = {7, 520, 132},
+                   .x = dtype,
+                   .tuning = {.parts = parts},
+                   .expected_kernel = "few_rows",
+                   .epilogue = true};
+      Trial(c, Pass::forward).check();
+      Trial(c, Pass::backward_input).check();
+    }
   }
 }
 
@@ -361,7 +403,7 @@ TEST(empty) {
 
 TEST(barriers) {
   const auto take_out = [](Case c, Pass pass, const char* kernel) {
-    c.tuning = {kernel, 1, true};
+    c.tuning = {.kernel = kernel, .parts = 1, .reorders = true};
     Trial trial(c, pass);
     check_barriers_matter([&] { return trial.on_gpu(); });
   };

@@ -8,7 +8,7 @@ namespace {
 // Calls `body` with two results of one kind, which hold the same values.
 template <class Body>
 void for_each_case(bool result_is_bias, const Body& body) {
-  Random random("passes");
+  Random random("elementwise");
   for (const Shape& shape : std::vector<Shape>{{0, 3},
                                                {2, 0, 3},
                                                {1, 1},
@@ -29,10 +29,6 @@ void for_each_case(bool result_is_bias, const Body& body) {
       check_close(actual.values(), expected.values(), 1e-6, epsilon(actual.array().dtype), result);
     }
   }
-}
-
-Activation any_activation(Random& random) {
-  return {static_cast<Activation::Kind>(random.between(0, 5)), 0.25};
 }
 
 TEST(epilogue) {

@@ -3,7 +3,7 @@
 #include "cuda/ops/ctc.h"
 #include "cuda/ops/packed.h"
 #include "cuda/ops/pool.h"
-#include "cuda/ops/pool_sites.h"
+#include "cuda/ops/pool_indexing.h"
 #include "cuda/ops/quantize.h"
 #include "cuda/ops/rearrange.h"
 
@@ -22,16 +22,18 @@
 namespace convops::test {
 namespace {
 
-TEST(pool_sites_past_32_bits) {
+TEST(pool_coordinates_past_32_bits) {
   const Array array{nullptr, DType::f32, 5, {300, 8, 7, 1000, 1100}};
   for (const bool channels_last : {false, true}) {
     const Index width = channels_last ? 4 : 1, c = 4 / width, channels = 8 / width;
     const Index pixel = (5 * 1000 + 999) * 1100 + 17, pixels = 7 * 1000 * 1100;
     const Index number =
         299 * channels * pixels + (channels_last ? pixel * channels + c : c * pixels + pixel);
-    const cuda::Site site = cuda::Sites(array, static_cast<int>(width), channels_last)[number];
+    const cuda::Coordinates found =
+        cuda::Indexer(array, static_cast<int>(width), channels_last)[number];
     CHECK(number > UINT32_MAX);
-    CHECK(Shape{site.n, site.c, site.at[0], site.at[1], site.at[2]} == Shape{299, 4, 5, 999, 17});
+    CHECK(Shape{found.n, found.c, found.at[0], found.at[1], found.at[2]} ==
+          Shape{299, 4, 5, 999, 17});
   }
 }
 

@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "cuda/frame/stream.h"
+#include "core/array.h"
 #include "emulator.h"
 #include "runtime.h"
 
@@ -69,10 +69,9 @@ namespace convops::cuda {
 void check(cudaError_t status);
 
 template <auto kernel, class... Arguments>
-void launch_kernel(Stream& stream, dim3 blocks, dim3 threads, int shared_bytes, bool early,
-                   const Arguments&... arguments) {
+void launch_kernel(const LaunchConfig& launch, const Arguments&... arguments) {
   static_assert((sizeof(Arguments) + ... + 0) <= 4096, "a kernel's arguments are too large");
-  emulator::run_grid(stream, blocks, threads, shared_bytes, early, [&] { kernel(arguments...); });
+  emulator::run_grid(launch, [&] { kernel(arguments...); });
 }
 
 inline void await_previous_kernel() { emulator::await_previous_kernel(); }
@@ -116,7 +115,7 @@ void store_aligned(void* address, const P& value) {
 }
 
 template <class P>
-struct Spaced {
+struct StridedCursor {
   static_assert(sizeof(P) <= 16);
   const void* next;
   Index bytes_apart;
@@ -166,9 +165,9 @@ void multiply_matrices(S, float (&c)[4], const std::uint32_t (&a)[4], std::uint3
 inline bool has_warpgroups() { return emulator::architecture() == 90; }
 inline void publish_to_warpgroups() {}
 
-template <class S, bool kDeepA, bool kDeepB, int kSums>
+template <class S, bool kKMajorA, bool kKMajorB, int kSums>
 void start_warpgroup_product(float (&c)[kSums], const void* panel_a, const void* panels_b) {
-  emulator::start_product({c, kSums, panel_a, panels_b, kDeepA, kDeepB,
+  emulator::start_product({c, kSums, panel_a, panels_b, kKMajorA, kKMajorB,
                            [](std::uint16_t bits) { return widen(S{bits}); }});
 }
 

@@ -2,24 +2,24 @@
 
 #include <cmath>
 
-#include "hardware.h"
+#include "cuda/frame/hardware.h"
 
 namespace convops::cuda {
 
 // significand * 2^exponent, for probabilities beyond any float's range. The exponent is a whole
 // number, or -infinity for zero. Unlike logarithms, these lose no precision as they grow small.
 template <class T>
-struct alignas(16) Wide {
+struct alignas(16) ExtendedFloat {
   double exponent;
   T significand;
 
   static constexpr double kLn2 = 0x1.62e42fefa39efp-1, kLn2Rest = 0x1.abc9e3b39803fp-56;
 
-  CONVOPS_DEVICE static Wide zero() { return {-INFINITY, 1}; }
-  CONVOPS_DEVICE static Wide one() { return {0, 1}; }
+  CONVOPS_DEVICE static ExtendedFloat zero() { return {-INFINITY, 1}; }
+  CONVOPS_DEVICE static ExtendedFloat one() { return {0, 1}; }
 
   // e^x, for x <= 0. Far down, x is so coarse that only the exponent means anything.
-  CONVOPS_DEVICE static Wide exp(double x) {
+  CONVOPS_DEVICE static ExtendedFloat exp(double x) {
     const double whole = std::rint(x * (1 / kLn2));
     const double rest = std::fma(-whole, kLn2Rest, std::fma(-whole, kLn2, x));
     return {whole, x < -0x1p48 ? T(1) : std::exp(static_cast<T>(rest))};
@@ -35,13 +35,13 @@ struct alignas(16) Wide {
                : T(0);
   }
 
-  CONVOPS_DEVICE Wide operator+(const Wide& other) const {
+  CONVOPS_DEVICE ExtendedFloat operator+(const ExtendedFloat& other) const {
     const double scale = std::fmax(exponent, other.exponent);
     return {scale, at_scale(scale) + other.at_scale(scale)};
   }
 
   // The product's significand is from 1/2 to 1.
-  CONVOPS_DEVICE Wide operator*(const Wide& other) const {
+  CONVOPS_DEVICE ExtendedFloat operator*(const ExtendedFloat& other) const {
     int shift = 0;
     const T fraction = std::frexp(significand * other.significand, &shift);
     return {exponent + other.exponent + shift, fraction};

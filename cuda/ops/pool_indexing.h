@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 
 #include "core/pool_problem.h"
 #include "cuda/frame/divisor.h"
@@ -14,6 +15,7 @@ constexpr int kPoolRank = kMaxPoolAxes + 2;
 
 // Puts spatial axes of length 1 before those that the array has.
 inline Array with_three_axes(const Array& array) {
+  assert(array.rank > 2 && array.rank <= kPoolRank);
   const int missing = kPoolRank - array.rank;
   Array wide = array;
   wide.rank = kPoolRank;
@@ -32,7 +34,7 @@ inline PoolProblem with_three_axes(PoolProblem problem, int axes) {
   return problem;
 }
 
-struct Site {
+struct Coordinates {
   Index n, c, at[kMaxPoolAxes];
 };
 
@@ -45,19 +47,21 @@ struct Strides {
         c(array.strides[1]),
         at{array.strides[2], array.strides[3], array.strides[4]} {}
 
-  CONVOPS_DEVICE Index plane(const Site& site) const { return site.n * n + site.c * c; }
+  CONVOPS_DEVICE Index plane(const Coordinates& element) const {
+    return element.n * n + element.c * c;
+  }
   CONVOPS_DEVICE Index pixel(Index d, Index h, Index w) const {
     return d * at[0] + h * at[1] + w * at[2];
   }
-  CONVOPS_DEVICE Index of(const Site& site) const {
-    return plane(site) + pixel(site.at[0], site.at[1], site.at[2]);
+  CONVOPS_DEVICE Index of(const Coordinates& element) const {
+    return plane(element) + pixel(element.at[0], element.at[1], element.at[2]);
   }
 };
 
 // Numbers an array's runs of `width` channels, in C order or channels-last.
-class Sites {
+class Indexer {
  public:
-  Sites(const Array& array, int width, bool channels_last)
+  Indexer(const Array& array, int width, bool channels_last)
       : count_(array.size() / width), width_(width), channels_last_(channels_last) {
     for (int axis = 1; axis < kPoolRank; ++axis) {
       lengths_[axis] = array.shape[axis] / (axis == 1 ? width : 1);
@@ -67,14 +71,14 @@ class Sites {
 
   CONVOPS_HOST_DEVICE Index count() const { return count_; }
 
-  CONVOPS_DEVICE Site operator[](Index number) const {
-    Site site;
-    if (channels_last_) site.c = take(number, 1) * width_;
+  CONVOPS_DEVICE Coordinates operator[](Index number) const {
+    Coordinates element;
+    if (channels_last_) element.c = take(number, 1) * width_;
 #pragma unroll
-    for (int axis = kMaxPoolAxes - 1; axis >= 0; --axis) site.at[axis] = take(number, axis + 2);
-    if (!channels_last_) site.c = take(number, 1) * width_;
-    site.n = number;
-    return site;
+    for (int axis = kMaxPoolAxes - 1; axis >= 0; --axis) element.at[axis] = take(number, axis + 2);
+    if (!channels_last_) element.c = take(number, 1) * width_;
+    element.n = number;
+    return element;
   }
 
  private:
