@@ -17,7 +17,6 @@ class Comparison:
     against: str
     ours: float  # seconds
     theirs: float
-    target: float | None = None  # the ratio to reach
 
     @property
     def ratio(self) -> float:
@@ -48,23 +47,21 @@ def compare(
     theirs: Call,
     *,
     budget: float,
-    target: float | None = None,
     tolerance: float | None = None,
 ) -> Comparison:
     """Check that two calls give the same result, then time them."""
     check_agreement(name, ours(), theirs(), tolerance)
     times = time_in_turns({"ours": ours, "theirs": theirs}, budget)
-    return Comparison(name, against, times["ours"], times["theirs"], target)
+    return Comparison(name, against, times["ours"], times["theirs"])
 
 
 def comparison_table(rows: list[Comparison]) -> Table:
     return Table(
-        ["work", "against", "ours", "theirs", "ratio", "target"],
+        ["work", "against", "ours", "theirs", "ratio"],
         [
             [
                 *(row.name, row.against, format_time(row.ours), format_time(row.theirs)),
-                format_ratio(row.ratio, row.target),
-                "" if row.target is None else f"{row.target:g}",
+                format_ratio(row.ratio),
             ]
             for row in rows
         ],

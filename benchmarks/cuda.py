@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .comparison import TOLERANCES, Comparison, comparison_table
-from .layer_results import TARGETS, LayerResult, family_table, result_table, worst
+from .layer_results import LayerResult, family_table, result_table, worst
 from .layers import Layer, load_layers
 from .options import Options
 from .passes import our_passes, torch_passes
@@ -94,7 +94,7 @@ def gpu_layers() -> list[Layer]:
 def run(dtype, options: Options) -> list[LayerResult]:
     configure_torch()
     print(f"{torch.cuda.get_device_name()}, cuDNN {torch.backends.cudnn.version()}")
-    type_name, results = np.dtype(dtype).name, []
+    results = []
     for layer in filter(options.wants, gpu_layers()):
         for order in options.orders:
             ours, theirs = make_passes(layer, dtype, order)
@@ -114,7 +114,7 @@ def run(dtype, options: Options) -> list[LayerResult]:
     if results:
         shown = results if options.is_narrowed else worst(results)[:WORST_CASES]
         print(f"\n{'' if options.is_narrowed else 'The worst cases:'}\n{result_table(shown)}")
-        table = family_table(results, TARGETS[f"cuda_{type_name}"])
+        table = family_table(results)
         print(f"\nPyTorch's time over ours, as geometric means:\n\n{table}")
     return results
 

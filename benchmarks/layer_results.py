@@ -10,16 +10,6 @@ from .tables import Table, format_ratio, format_time
 
 OVERALL = "overall"
 
-# The ratios to reach in each suite: overall in either order, and for a family.
-TARGETS = {
-    "layers": {OVERALL: {"c": 2.0, "last": 1.7}, "family": 1.0, "filter": 8.0, "tiny": 3.0},
-    "sweep": {OVERALL: {"c": 1.8, "last": 1.5}, "family": 0.95},
-    "float64": {OVERALL: {"c": 2.0, "last": 2.0}},
-    "float16": {OVERALL: {"c": 4.0, "last": 4.0}},
-    "cuda_float32": {OVERALL: 1.0, "depthwise": 1.5, "filter": 1.5},
-    "cuda_float16": {OVERALL: 0.7, "depthwise": 1.5, "filter": 1.5},
-}
-
 
 @dataclass(kw_only=True)
 class LayerResult(Comparison):
@@ -59,9 +49,8 @@ def mean_ratio(results: list[LayerResult]) -> float:
     return geometric_mean(result.ratio for result in results)
 
 
-def family_table(results: list[LayerResult], targets: dict | None = None) -> Table:
+def family_table(results: list[LayerResult]) -> Table:
     """Geometric means of the peer's time over ours, and of our share of the peak."""
-    targets = targets or {}
     orders = [order for order in ORDERS if select(results, order=order)]
     passes = [name for name in PASSES if select(results, pass_name=name)]
     has_onnxruntime = any(result.onnxruntime for result in results)
@@ -71,11 +60,9 @@ def family_table(results: list[LayerResult], targets: dict | None = None) -> Tab
     table = Table(header + ["ONNX Runtime"] * has_onnxruntime, [])
     for family in families(results):
         row = [family]
-        target = targets.get(family, targets.get("family"))
         for order in orders:
             part = select(results, family=family, order=order)
-            goal = target[order] if isinstance(target, dict) else target
-            row.append(format_ratio(mean_ratio(part), goal))
+            row.append(format_ratio(mean_ratio(part)))
             row += [format_ratio(mean_ratio(select(part, pass_name=name))) for name in passes]
             row.append(f"{geometric_mean(r.peak_time / r.ours for r in part):.0%}")
         if has_onnxruntime:

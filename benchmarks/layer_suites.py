@@ -6,7 +6,7 @@ import numpy as np
 
 from . import algorithms
 from .comparison import check_agreement
-from .layer_results import TARGETS, LayerResult, family_table, result_table, worst
+from .layer_results import LayerResult, family_table, result_table, worst
 from .layers import Layer, load_layers, make_operands
 from .machine import peak_flops
 from .options import Options
@@ -50,7 +50,7 @@ def measure(layer: Layer, dtype, order: str, options: Options) -> Iterator[Layer
         )
 
 
-def run(layers: list[Layer], dtype, targets: dict, options: Options) -> list[LayerResult]:
+def run(layers: list[Layer], dtype, options: Options) -> list[LayerResult]:
     layers = list(filter(options.wants, layers))
     if not layers:
         print("No layer passes the filters.")
@@ -70,24 +70,24 @@ def run(layers: list[Layer], dtype, targets: dict, options: Options) -> list[Lay
                 print(line, flush=True)
     if len(results) > 4 * WORST_CASES:
         print(f"\nThe worst cases:\n\n{result_table(worst(results)[:WORST_CASES])}")
-    print(f"\nPyTorch's time over ours, as geometric means:\n\n{family_table(results, targets)}")
+    print(f"\nPyTorch's time over ours, as geometric means:\n\n{family_table(results)}")
     return results
 
 
 def layers(options: Options) -> list[LayerResult]:
-    return run(load_layers(), np.float32, TARGETS["layers"], options)
+    return run(load_layers(), np.float32, options)
 
 
 def sweep(options: Options) -> list[LayerResult]:
     drawn = random_layers(options.seed, options.count, options.families)
-    return run(drawn, np.float32, TARGETS["sweep"], options)
+    return run(drawn, np.float32, options)
 
 
 def _in_other_type(dtype, options: Options) -> list[LayerResult]:
     """At batch 1 unless asked otherwise: PyTorch needs seconds for a call at batch 8."""
     families, batches = options.families or ("3x3", "depthwise"), options.batches or (1,)
     chosen = [x for x in load_layers() if x.family in families and x.batch in batches]
-    return run(chosen, dtype, TARGETS[dtype.__name__], options)
+    return run(chosen, dtype, options)
 
 
 def float64(options: Options) -> list[LayerResult]:

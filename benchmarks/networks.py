@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-import pyconvops as co
 from pyconvops import autograd as ag
 from pyconvops import graph
 
@@ -12,6 +11,7 @@ from . import architectures
 from .backends import Onnx, OnnxValue, Ours, Torch
 from .comparison import Comparison, compare, comparison_table
 from .layers import random_array
+from .onnx_runtime import session_call
 from .options import Options
 from .timing import Call
 
@@ -19,22 +19,9 @@ IMAGENET = (3, 224, 224)
 
 
 def onnxruntime_network(network, x: np.ndarray) -> Call:
-    """With all of its graph optimizations, which is its default."""
-    import onnxruntime
-    from onnx import TensorProto, helper
-
     net = Onnx()
     y = network(net, OnnxValue("x", x.shape[1]))
-    inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)]
-    outputs = [helper.make_tensor_value_info(y.name, TensorProto.FLOAT, None)]
-    body = helper.make_graph(net.nodes, "network", inputs, outputs, net.constants)
-    model = helper.make_model(body, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = co.get_num_threads()
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
-    )
-    return lambda: session.run(None, {"x": x})[0]
+    return session_call(net.nodes, net.constants, x, output=y.name)
 
 
 def inference(network, shape: tuple[int, ...]) -> tuple[Call, str, Call]:
@@ -69,28 +56,28 @@ def training_step(network, shape: tuple[int, ...]) -> tuple[Call, str, Call]:
 
 WIDE_UNET = partial(architectures.unet, widths=(32, 64, 128, 256))
 
-# name: (what is timed, the network, the shape of its input, the ratio to reach)
+# name: (what is timed, the network, the shape of its input)
 ROWS = {
-    "ResNet-18, batch 1": (inference, architectures.resnet18, (1, *IMAGENET), 1.4),
-    "U-Net training step, 8 of 64x64": (training_step, architectures.unet, (8, 3, 64, 64), 1.6),
+    "ResNet-18, batch 1": (inference, architectures.resnet18, (1, *IMAGENET)),
+    "U-Net training step, 8 of 64x64": (training_step, architectures.unet, (8, 3, 64, 64)),
 }
 MORE_ROWS = {
-    "ResNet-18, batch 8": (inference, architectures.resnet18, (8, *IMAGENET), 1),
-    "ResNet-50, batch 1": (inference, architectures.resnet50, (1, *IMAGENET), 1),
-    "MobileNetV2, batch 1": (inference, architectures.mobilenet_v2, (1, *IMAGENET), 1),
-    "MobileNetV2, batch 8": (inference, architectures.mobilenet_v2, (8, *IMAGENET), 1),
-    "SqueezeNet, batch 1": (inference, architectures.squeezenet, (1, *IMAGENET), 1),
-    "VGG-11 convolutions, batch 1": (inference, architectures.vgg11, (1, *IMAGENET), 1),
-    "U-Net, 256x256": (inference, architectures.unet, (1, 3, 256, 256), 1),
-    "wide U-Net training step, 4 of 128x128": (training_step, WIDE_UNET, (4, 3, 128, 128), 1.6),
+    "ResNet-18, batch 8": (inference, architectures.resnet18, (8, *IMAGENET)),
+    "ResNet-50, batch 1": (inference, architectures.resnet50, (1, *IMAGENET)),
+    "MobileNetV2, batch 1": (inference, architectures.mobilenet_v2, (1, *IMAGENET)),
+    "MobileNetV2, batch 8": (inference, architectures.mobilenet_v2, (8, *IMAGENET)),
+    "SqueezeNet, batch 1": (inference, architectures.squeezenet, (1, *IMAGENET)),
+    "VGG-11 convolutions, batch 1": (inference, architectures.vgg11, (1, *IMAGENET)),
+    "U-Net, 256x256": (inference, architectures.unet, (1, 3, 256, 256)),
+    "wide U-Net training step, 4 of 128x128": (training_step, WIDE_UNET, (4, 3, 128, 128)),
 }
 
 
 def _suite(rows: dict, options: Options) -> list[Comparison]:
     """A network takes as long as many layers, so it gets ten times their budget."""
     results = [
-        compare(name, *sides(network, shape), budget=10 * options.budget, target=target)
-        for name, (sides, network, shape, target) in rows.items()
+        compare(name, *sides(network, shape), budget=10 * options.budget)
+        for name, (sides, network, shape) in rows.items()
         if options.wants_name(name)
     ]
     print(comparison_table(results))

@@ -75,13 +75,13 @@ def _ctc():
     return lambda: co.ctc_loss_and_grad(logits, labels), theirs
 
 
-# name: (the two calls, the peer, the ratio to reach)
+# name: (the two calls, the peer)
 OPS = {
-    "log_quantize, 6 million values": (_log_quantize, "the formula in NumPy", 5),
-    "one row times 8192x8192 4-bit weights": (_packed_row, "NumPy's float32 product", 3),
-    "space2depth of (8, 64, 112, 112), r 2": (_space2depth, "NumPy's transposed copy", 1.2),
-    "max_pool 3, stride 2, padding 1, of the same": (_max_pool, "PyTorch", 2),
-    "ctc_loss_and_grad of (400, 32, 29), 80 labels": (_ctc, "PyTorch", 2),
+    "log_quantize, 6 million values": (_log_quantize, "the formula in NumPy"),
+    "one row times 8192x8192 4-bit weights": (_packed_row, "NumPy's float32 product"),
+    "space2depth of (8, 64, 112, 112), r 2": (_space2depth, "NumPy's transposed copy"),
+    "max_pool 3, stride 2, padding 1, of the same": (_max_pool, "PyTorch"),
+    "ctc_loss_and_grad of (400, 32, 29), 80 labels": (_ctc, "PyTorch"),
 }
 
 
@@ -90,11 +90,11 @@ def ops(options: Options) -> list[Comparison]:
     rows = []
     with threadpool_limits(co.get_num_threads(), user_api="blas"):
         for name in filter(options.wants_name, OPS):
-            calls, against, target = OPS[name]
+            calls, against = OPS[name]
             ours, theirs = calls()
             # PyTorch's float32 CTC gradient is itself off by about 1e-3.
             settings = {"budget": options.budget, "tolerance": 5e-3 if calls is _ctc else None}
-            rows.append(compare(name, ours, against, theirs, target=target, **settings))
+            rows.append(compare(name, ours, against, theirs, **settings))
     print(comparison_table(rows))
     return rows
 

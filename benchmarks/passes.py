@@ -8,6 +8,7 @@ import torch
 import pyconvops as co
 
 from .layers import Layer
+from .onnx_runtime import session_call
 from .timing import Call
 
 
@@ -66,8 +67,7 @@ def torch_passes(layer: Layer, x, w, gy, order: str) -> dict[str, Call]:
 
 def onnxruntime_forward(layer: Layer, x: np.ndarray, w: np.ndarray) -> Call:
     """A model of one node. Its weights are constants, so it packs them before it is timed."""
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
+    from onnx import helper, numpy_helper
 
     if layer.op == "linear":
         node = helper.make_node("Gemm", ["x", "w"], ["y"], transB=1)
@@ -81,17 +81,4 @@ def onnxruntime_forward(layer: Layer, x: np.ndarray, w: np.ndarray) -> Call:
             dilations=layer.dilation,
             group=layer.groups,
         )
-    graph = helper.make_graph(
-        [node],
-        layer.name,
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, layer.x_shape)],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, layer.y_shape)],
-        [numpy_helper.from_array(w, "w")],
-    )
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = co.get_num_threads()
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
-    )
-    return lambda: session.run(None, {"x": x})[0]
+    return session_call([node], [numpy_helper.from_array(w, "w")], x, "y", layer.y_shape)

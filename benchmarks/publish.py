@@ -11,7 +11,6 @@ from . import SUITES
 from .comparison import Comparison, comparison_table
 from .layer_results import (
     OVERALL,
-    TARGETS,
     LayerResult,
     families,
     family_table,
@@ -78,13 +77,13 @@ def layer_table(results: list[LayerResult]) -> Table:
 def section(suite: str, rows: list[dict], chart: Path) -> list[str]:
     summary = SUITES[suite][1]
     parts = [f"## {suite}", f"{summary[0].upper()}{summary[1:]}."]
-    if suite not in TARGETS:
+    if "family" not in rows[0]:  # Only the suites of layers have families.
         return [*parts, comparison_table([Comparison(**row) for row in rows]).markdown()]
     results = [LayerResult(**row) for row in rows]
     if suite == "layers":
         draw_chart(results, chart)
         parts.append(f"![PyTorch's time over ours, by family]({chart.name})")
-    parts.append(family_table(results, TARGETS[suite]).markdown())
+    parts.append(family_table(results).markdown())
     if lost := [result for result in worst(results) if result.ratio < 1]:
         parts.append(f"PyTorch is faster in {len(lost)} of {len(results)} measurements:")
         parts.append(result_table(lost).markdown())

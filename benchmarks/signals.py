@@ -25,7 +25,6 @@ def calls(options: Options) -> list[Comparison]:
         "PyTorch",
         lambda: conv2d(from_numpy(x), from_numpy(w)).numpy(),
         budget=options.budget,
-        target=1.5,
     )
     print(comparison_table([row]))
     return [row]
@@ -40,7 +39,6 @@ def _long_filter(name: str, size: tuple, taps: tuple, options: Options) -> Compa
         "scipy.signal.oaconvolve",
         lambda: oaconvolve(x, flipped, mode="same"),
         budget=options.budget,
-        target=1,
     )
 
 
@@ -66,7 +64,7 @@ def _beside_noise(name: str, x: np.ndarray, taps: tuple, options: Options) -> Co
     name = f"{name}, {'x'.join(map(str, taps))} taps"
     check_agreement(name, ours(), oaconvolve(x.astype(float), np.flip(w), mode="same"))
     times = time_in_turns({"ours": ours, "plain": plain}, options.budget)
-    return Comparison(name, "our own, on noise", times["ours"], times["plain"], target=0.33)
+    return Comparison(name, "our own, on noise", times["ours"], times["plain"])
 
 
 def _uneven_data(options: Options) -> list[Comparison]:

@@ -11,8 +11,8 @@ def format_time(seconds: float) -> str:
     return f"{seconds:.2f} s"
 
 
-def format_ratio(ratio: float, target: float | None = None) -> str:
-    return f"{ratio:.2f}" + (" (missed)" if target is not None and ratio < target else "")
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:.2f}"
 
 
 def format_line(cells: Sequence[str], widths: Sequence[int], text_columns: int = 1) -> str:

@@ -12,7 +12,7 @@ from fresh_python import run_code
 
 import pyconvops as co
 from benchmarks.comparison import check_agreement
-from benchmarks.layer_results import TARGETS, LayerResult, family_table
+from benchmarks.layer_results import LayerResult, family_table
 from benchmarks.layers import ORDERS, PASSES, load_layers, make_operands
 from benchmarks.random_layers import FAMILIES, random_layers
 from benchmarks.timing import time_in_turns
@@ -49,10 +49,10 @@ def test_the_overall_mean_leaves_out_filter_and_tiny():
         LayerResult("layer", "PyTorch", 1, theirs, family=family, **common)
         for family, theirs in [("tiny", 100), ("3x3", 4.5), ("1x1", 0.5)]
     ]
-    assert [row[:2] for row in family_table(results, TARGETS["layers"]).rows] == [
+    assert [row[:2] for row in family_table(results).rows] == [
         ["3x3", "4.50"],
-        ["1x1", "0.50 (missed)"],
-        ["overall", "1.50 (missed)"],
+        ["1x1", "0.50"],
+        ["overall", "1.50"],
         ["tiny", "100.00"],
     ]
 
