@@ -76,7 +76,7 @@ test-gpu: $(call needs,test) build-cuda
 	$(if $(VENV),$(MAKE) $(call needs,cuda$(NVCC)))
 	$(PY) -m pytest --cupy $(PYTEST_ARGS)
 	$(PY) -m pytest tests/cuda $(PYTEST_ARGS)
-	compute-sanitizer --error-exitcode 1 $(PY) tests/cuda/sanitized_run.py
+	PYTHONPATH=$$PYTHONPATH:tests/support compute-sanitizer --error-exitcode 1 $(PY) tests/cuda/sanitized_run.py
 
 bench-cuda: $(call needs,torch) build-cuda  ## Time us beside cuDNN; it takes FAMILY and BENCH_ARGS too
 	$(if $(VENV),$(MAKE) $(call needs,cuda$(NVCC)))

@@ -53,6 +53,7 @@ def _on_cupy(request):
     from on_cupy import away_from_home, through_cupy
 
     with pytest.MonkeyPatch.context() as patch, away_from_home():
+        patch.setattr("each_algorithm.on_gpu", True)
         for name in co.__all__:
             if inspect.isfunction(function := getattr(co, name)):
                 patch.setattr(co, name, through_cupy(function))

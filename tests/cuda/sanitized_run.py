@@ -2,7 +2,7 @@
 
 import cupy
 import numpy as np
-from test_cupy import DENSE, NARROW, check_exactly, forced, on_gpu, whole_numbers
+from test_cupy import DENSE, NARROW, check_exactly, on_gpu, whole_numbers
 
 import pyconvops as co
 
@@ -15,9 +15,8 @@ for dtype in (np.float32, np.float16):
             ("64x64", DENSE, 2),
             ("stencil", NARROW, 2),
         ):
-            with forced(kernel, parts, reorders=parts > 1):
-                for layer in layers:
-                    check_exactly(layer, dtype, channels_last)
+            for layer in layers:
+                check_exactly(layer, dtype, channels_last, kernel, parts)
         x = on_gpu(whole_numbers((2, 12, 10, 14), dtype), channels_last)
         co.max_pool_backward(co.max_pool(x, 3, stride=2), x, 3, stride=2)
         co.avg_pool_backward(co.avg_pool(x, 3, stride=2), x.shape, 3, stride=2)

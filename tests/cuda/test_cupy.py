@@ -1,12 +1,13 @@
 """What is particular to CuPy arrays. It runs on a GPU, or on the emulator with --emulate-cuda."""
 
-import contextlib
 import importlib
 import time
 
 import numpy as np
 import pytest
+from each_algorithm import PASSES, run
 from fresh_python import run_code
+from gpu_kernels import TILES, forced, tiles_that_fit
 from layer_reference import Layer, relative_error, widen
 from ml_dtypes import bfloat16
 
@@ -27,8 +28,7 @@ needs_gpu = pytest.mark.skipif(
     cupy is not None and cupy.__version__ == "emulated", reason="needs a real GPU"
 )
 
-SCALAR_TILES = ("128x128", "128x64", "64x64", "128x32", "128x16")
-TENSOR_TILES = ("128x256", "128x128", "128x64", "64x64")
+DTYPES = (np.float32, np.float64, np.float16, bfloat16)
 DENSE = (
     Layer("conv", (3, 72, 15, 14), (136, 72, 3, 3), {"padding": 1}),
     Layer("conv", (3, 264, 8, 13), (136, 264, 1, 1)),
@@ -52,50 +52,46 @@ def on_gpu(array, channels_last=False):
     return cupy.moveaxis(cupy.asarray(np.ascontiguousarray(np.moveaxis(array, 1, -1))), -1, 1)
 
 
-@contextlib.contextmanager
-def forced(kernel, parts=0, reorders=False):
-    kernels = importlib.import_module("pyconvops._cuda")
-    kernels.force_conv_kernel(kernel, parts, reorders)
-    try:
-        yield
-        assert kernels.last_conv_choice().startswith(kernel)
-    finally:
-        kernels.force_conv_kernel("", 0, None)
-
-
-def check_exactly(layer, dtype, channels_last):
-    x, w = whole_numbers(layer.x_shape, dtype, 1), whole_numbers(layer.w_shape, dtype, 2)
-    y = layer.run(x, w, algorithm="direct")
-    gy = whole_numbers(y.shape, dtype, 3)
-    expected = y, *layer.call("_backward", gy, x, w, algorithm="direct")
-    x, w, gy = on_gpu(x, channels_last), on_gpu(w), on_gpu(gy, channels_last)
-    results = layer.run(x, w), *layer.call("_backward", gy, x, w)
-    for result, exact in zip(results, expected, strict=True):
-        np.testing.assert_array_equal(widen(result.get()), widen(exact))
+def check_exactly(layer, dtype, channels_last, kernel, parts):
+    """Run each pass on one kernel. With several parts, C-order 16-bit data is reordered too."""
+    shapes = layer.x_shape, layer.w_shape, layer.y_shape
+    x, w, gy = (whole_numbers(shape, dtype, seed) for seed, shape in enumerate(shapes))
+    moved = on_gpu(x, channels_last), on_gpu(w), on_gpu(gy, channels_last)
+    for which in PASSES:
+        with forced(kernel, parts, reorders=parts > 1):
+            result = run(layer, which, *moved)
+        exact = run(layer, which, x, w, gy, "direct")
+        np.testing.assert_array_equal(widen(result.get()), widen(exact), which)
+    gb, exact = (layer.call("_backward", c, a, b, wrt="b").b for a, b, c in (moved, (x, w, gy)))
+    np.testing.assert_array_equal(widen(gb.get()), widen(exact))
 
 
 @needs_gpu
 @pytest.mark.parametrize(
     ("dtype", "kernel"),
-    [(np.float32, tile) for tile in SCALAR_TILES]
-    + [(dtype, tile) for dtype in (np.float16, bfloat16) for tile in TENSOR_TILES]
-    + [(np.float64, "64x64")]
-    + [(dtype, "stencil") for dtype in (np.float32, np.float64, np.float16, bfloat16)],
+    [(dtype, name) for dtype in DTYPES for name in (*TILES[np.dtype(dtype).itemsize], "stencil")],
 )
 def test_each_kernel_is_exact_on_whole_numbers(dtype, kernel):
-    if cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"] < 227 * 1024:
-        kernel = kernel if kernel == "stencil" else "64x64"  # the tile that fits any GPU
+    if kernel not in (*tiles_that_fit(dtype), "stencil"):
+        pytest.skip("this GPU may lack the shared memory")
     for layer in NARROW if kernel == "stencil" else DENSE:
         for channels_last, parts in ((False, 1), (True, 1), (False, 3), (True, 2)):
-            with forced(kernel, parts, reorders=parts > 1):
-                check_exactly(layer, dtype, channels_last)
+            check_exactly(layer, dtype, channels_last, kernel, parts)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, bfloat16])
+@pytest.mark.parametrize("kernel", ["64x64", "stencil"])
+def test_each_algorithm_is_exact_on_a_small_layer(kernel):
+    """This one is quick enough for the emulator."""
+    for layer in DENSE[-1], NARROW[-1]:
+        check_exactly(layer, np.float16, channels_last=False, kernel=kernel, parts=2)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_each_kernel_for_few_rows(dtype):
     x, w, gy = (whole_numbers(shape, dtype) for shape in ((5, 2048), (132, 2048), (5, 132)))
     with forced("few_rows"):
         y = co.linear(on_gpu(x), on_gpu(w))
+    with forced("few_rows"):
         gx = co.linear_backward(on_gpu(gy), on_gpu(x), on_gpu(w), wrt="x").x
     np.testing.assert_array_equal(widen(y.get()), widen((widen(x) @ widen(w).T).astype(dtype)))
     np.testing.assert_array_equal(widen(gx.get()), widen((widen(gy) @ widen(w)).astype(dtype)))

@@ -1,4 +1,4 @@
-"""The promises about numbers, under each CPU algorithm that applies to a layer."""
+"""The promises about numbers, under each algorithm that applies to a layer."""
 
 import functools
 
@@ -52,14 +52,14 @@ def operands(name, order, dtype=np.float32):
 @pytest.mark.any_device
 @each_case
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
-def test_error_bounds(name, order, dtype):
-    for option, bounds in ERROR_BOUNDS.items():
-        for label, number, call in each_algorithm(
-            LAYERS[name], operands(name, order, dtype), option
-        ):
-            assert relative_error(call(), normal_case(name)[1][number]) < bounds[dtype.itemsize], (
-                label
-            )
+def test_error_bounds(name, order, dtype, request):
+    # A GPU sums directly under either option, so there "auto" is held to the tighter bounds.
+    on_gpu = request.config.getoption("--cupy")
+    options = {"auto": ERROR_BOUNDS["direct"]} if on_gpu else ERROR_BOUNDS
+    arrays, exact = operands(name, order, dtype), normal_case(name)[1]
+    for option, bounds in options.items():
+        for label, number, call in each_algorithm(LAYERS[name], arrays, option):
+            assert relative_error(call(), exact[number]) < bounds[dtype.itemsize], label
 
 
 @each_case

@@ -1,52 +1,42 @@
 """Every example in the manual and in the docstrings runs, and every link leads somewhere."""
 
 import doctest
-import importlib.util
+import importlib
 import pkgutil
 import re
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from doc_pages import PAGES, ROOT, assert_passes, blocks_of, pages_that_need, run_page
 
 import pyconvops as co
 
-ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-OPTIONAL_IMPORT = re.compile(r"\b(?:import|from) (cupy|torch)\b")
 SUBMODULES = [module.name for module in pkgutil.walk_packages(co.__path__, "pyconvops.")]
 MODULES = ["pyconvops", *(name for name in SUBMODULES if "cuda" not in name)]
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def is_installed(name):
-    return name in sys.modules or importlib.util.find_spec(name) is not None
+@each_page
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(page)
 
 
-def assert_passes(test):
-    report = []
-    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    assert runner.run(test, out=report.append, clear_globs=False).failed == 0, "".join(report)
+@pytest.mark.parametrize("page", pages_that_need("torch"), ids=lambda page: page.name)
+def test_a_page_runs_with_pytorch(page, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    run_page(page, "torch")
 
 
 @each_page
-def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
-    """Its `python` blocks share their names. Those with prompts must print what they show."""
-    monkeypatch.chdir(tmp_path)
-    text, names = page.read_text(), {"__name__": "__main__"}
-    for example in EXAMPLE.finditer(text):
-        source, line = example[1], text.count("\n", 0, example.start(1))
-        if not all(map(is_installed, OPTIONAL_IMPORT.findall(source))):
-            continue
-        if source.startswith(">>>"):
-            test = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), line)
-            test.globs = names
-            assert_passes(test)
-        else:
-            exec(compile("\n" * line + source, page, "exec"), names)
+def test_some_test_runs_each_block(page):
+    """The two above do, or tests/cuda/test_cupy_docs.py. None has both PyTorch and CuPy."""
+    blocks = blocks_of(page)
+    assert [block.line for block in blocks if len(block.needs) > 1] == []
+    fences = re.findall(r"^.*(?:```|~~~) *py.*", page.read_text(), re.MULTILINE | re.IGNORECASE)
+    assert fences == ["```python"] * len(blocks), "only a plain, unindented `python` block is run"
 
 
 @pytest.mark.parametrize("name", MODULES)

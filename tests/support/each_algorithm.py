@@ -1,6 +1,8 @@
-"""Runs a convolution's passes under each CPU algorithm that the cost model offers."""
+"""Runs a convolution's passes under each algorithm that applies, on the device under test."""
 
 import math
+
+import gpu_kernels
 
 from pyconvops import _cpu
 from pyconvops._conv_plans import plan_conv
@@ -8,6 +10,8 @@ from pyconvops._conv_plans import plan_conv
 PASSES = ("forward", "backward_input", "backward_weight")
 DEFAULTS = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
 DEFAULTS |= {"cover_all": False, "padding_mode": "zeros"}
+
+on_gpu = False  # conftest.py sets it under --cupy
 
 
 def run(layer, which, x, w, gy, option="auto"):
@@ -20,8 +24,28 @@ def run(layer, which, x, w, gy, option="auto"):
 def each_algorithm(layer, arrays, option="auto", within=math.inf):
     """For each pass and algorithm: a label, the pass's number, and a function that runs it.
 
-    `arrays` are x, w and gy. Algorithms that cost more than `within` times the best are left out.
+    `arrays` are x, w and gy. CPU algorithms that cost more than `within` times the best are left
+    out. On a GPU, each tile of implicit GEMM counts as an algorithm.
     """
+    if on_gpu:
+        return _each_gpu_kernel(layer, arrays, option)
+    return _each_cpu_algorithm(layer, arrays, option, within)
+
+
+def _each_gpu_kernel(layer, arrays, option):
+    x = arrays[0]
+    stencil = ["stencil"] if 1 <= x.ndim - 2 <= 3 else []
+    for number, which in enumerate(PASSES):
+        for kernel in (*gpu_kernels.tiles_that_fit(x.dtype), *stencil):
+
+            def call(*operands, which=which, kernel=kernel):
+                with gpu_kernels.forced(kernel):
+                    return run(layer, which, *(operands or arrays), option)
+
+            yield f"{which} by {kernel}", number, call
+
+
+def _each_cpu_algorithm(layer, arrays, option, within):
     x, w, gy = arrays
     geometry = tuple((DEFAULTS | layer.options).values())
     plan = plan_conv((x.dtype, w.dtype), option, x.shape, w.shape, geometry)

@@ -34,6 +34,8 @@ _current = _Current()
 
 
 class Device:
+    attributes = types.MappingProxyType({"MaxSharedMemoryPerBlockOptin": 227 * 1024})  # of GPU 0
+
     def __init__(self, device=None):
         self.id = _current.devices[-1] if device is None else int(device)
 
