@@ -36,6 +36,12 @@ each_case = pytest.mark.parametrize(
 )
 
 
+@pytest.fixture
+def few_layers_on_the_emulator(request, name):
+    if request.config.getoption("--emulate-cuda") and name not in ("1x1", "1-D"):
+        pytest.skip("all the layers would take minutes on the emulator")
+
+
 @functools.cache
 def normal_case(name):
     """x, w and gy in float32, and the exact result of each pass."""
@@ -62,6 +68,8 @@ def test_error_bounds(name, order, dtype, request):
             assert relative_error(call(), exact[number]) < bounds[dtype.itemsize], label
 
 
+@pytest.mark.any_device
+@pytest.mark.usefixtures("few_layers_on_the_emulator")
 @each_case
 @pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
 def test_sixteen_bits_are_the_float32_result_rounded_once(name, order, dtype):
@@ -76,6 +84,8 @@ def test_sixteen_bits_are_the_float32_result_rounded_once(name, order, dtype):
         assert error.max() < 5e-5 * np.abs(exact[number]).max(), label
 
 
+@pytest.mark.any_device
+@pytest.mark.usefixtures("few_layers_on_the_emulator")
 @each_case
 def test_nan_and_infinity_stay_in_their_windows(name, order):
     layer, (x, w, gy) = LAYERS[name], operands(name, order)

@@ -33,10 +33,13 @@ def each_algorithm(layer, arrays, option="auto", within=math.inf):
 
 
 def _each_gpu_kernel(layer, arrays, option):
-    x = arrays[0]
+    x, w, _ = arrays
+    tiles = gpu_kernels.tiles_that_fit(x.dtype)
+    if gpu_kernels.is_emulated() and w.shape[1] == 1:
+        tiles = tiles[-1:]  # One channel fills none of them, and the wider ones would take minutes.
     stencil = ["stencil"] if 1 <= x.ndim - 2 <= 3 else []
     for number, which in enumerate(PASSES):
-        for kernel in (*gpu_kernels.tiles_that_fit(x.dtype), *stencil):
+        for kernel in (*tiles, *stencil):
 
             def call(*operands, which=which, kernel=kernel):
                 with gpu_kernels.forced(kernel):

@@ -5,7 +5,7 @@ import importlib
 
 import numpy as np
 
-# The tiles of implicit GEMM, by the bytes of the operands' type.
+# The tiles of implicit GEMM, by the bytes of the operands' type. The smallest is last.
 TILES = {
     2: ("128x256", "128x128", "128x64", "64x64"),
     4: ("128x128", "128x64", "64x64", "128x32", "128x16"),
@@ -13,6 +13,10 @@ TILES = {
 }
 TILE_FOR_ANY_GPU = "64x64"
 ROOM_FOR_EVERY_TILE = 227 * 1024  # Hopper's shared memory
+
+
+def is_emulated():
+    return importlib.import_module("cupy").__version__ == "emulated"
 
 
 def tiles_that_fit(dtype):
