@@ -7,6 +7,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/call_path.h"
+#include "bindings/cost_fitting.h"
 #include "bindings/cython_api.h"
 #include "bindings/kernel_call.h"
 #include "bindings/shortcuts.h"
@@ -84,6 +85,7 @@ PYBIND11_MODULE(_cpu, m) {
   bind_shortcuts(m);
   bind_runtime(m);
   bind_cost_model(m);
+  bind_cost_fitting(m);
   m.def("cython_functions", cython_functions);
   py::class_<cpu::SharedWeights, std::shared_ptr<cpu::SharedWeights>>(m, "PreparedWeights")
       .def(py::init());
