@@ -94,8 +94,8 @@ Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Ar
               .origin = -before,
               .before = before,
               .after = after};
-    // With one position of y, any stride will do. This one gives each phase a single tap, but
-    // would cut the rows that the other passes read into single elements.
+    // With one position of y, the stride is free to choose. A stride of `taps` gives each phase of
+    // an input gradient a single tap. The other passes keep 1, so that they read whole rows.
     if (layer.transposed() && axis.target == 1 && dilation == 1) axis.stride = axis.taps;
     append_axis(layer, axis, x.strides[a], y.strides[a], w.strides[a]);
   }

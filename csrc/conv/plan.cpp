@@ -123,7 +123,8 @@ class ConvPlan::State {
     layer_ = make_layer(problem, pass, x, w, y);
     first_weight_ = static_cast<char*>(layer_.filter.data) - static_cast<char*>(w.data);
     if (route_ == Route::fused) {
-      layer_.scale = epilogue.scale.data;  // like the residual, it need only be known to exist
+      // A schedule asks only whether these two are there.
+      layer_.scale = epilogue.scale.data;
       layer_.residual = epilogue.residual.data;
       layer_.activation = epilogue.activation;
       layer_.accumulate = epilogue.accumulate;

@@ -123,7 +123,7 @@ void for_each_filter_slice(const Layer& layer, Index most_taps, const Body& body
   for_each_filter_slice(layer.slice_taps(a, half, taps[a] - half), most_taps, body);
 }
 
-// The least factor of `number` above 1, or 1 if there is none for which slices would be few.
+// The least factor of `number` above 1. It is 1 if that exceeds kMostTaps: each slice is a layer.
 Index small_factor(Index number) {
   for (Index factor = 2; factor <= lesser(number, kMostTaps); ++factor) {
     if (number % factor == 0) return factor;
@@ -237,6 +237,34 @@ class Fold {
   std::vector<Copies> copies_[kMaxAxes];
 };
 
+void sum_filter_slices(const Layer& layer, Index most_taps) {
+  through_buffers(layer, [&](const Box& box, const StagingBuffer& total) {
+    Layer part = slice_target(layer, box).sums_into(total.tensor);
+    part.staged_bytes += total.bytes();
+    part.accumulate = true;
+    for_each_filter_slice(part, most_taps, run_layer);
+  });
+}
+
+// Positions that are a factor of the stride apart have fewer phases, and still all the steps.
+void run_phase_slices(const Layer& layer, int a, Index period) {
+  for (Index first = 0; first < period; ++first) {
+    const Layer part = layer.slice_phases(a, first, period);
+    double zero = 0;
+    part.taps() > 0 ? run_layer(part) : write_out(part, {.data = &zero, .dtype = layer.arithmetic});
+  }
+}
+
+// A slice of the target that is shorter than the stride has fewer phases.
+void run_target_slices(const Layer& layer) {
+  int widest = 0;
+  for (int a = 1; a < layer.rank; ++a) {
+    if (phase_count(layer, a) > phase_count(layer, widest)) widest = a;
+  }
+  for_each_part({0, layer.axes[widest].target}, ceil_div(phase_count(layer, widest), 2),
+                [&](Range part) { run_layer(layer.slice_target(widest, part.begin, part.count)); });
+}
+
 }  // namespace
 
 Index most_taps_in_a_sum(const Layer& layer) {
@@ -252,33 +280,13 @@ Index most_taps_in_a_sum(const Layer& layer) {
 
 void run_in_parts(const Layer& layer, Index most_taps) {
   if (layer.is_weight_gradient()) return for_each_filter_slice(layer, most_taps, run_layer);
-  if (layer.taps() > most_taps) {
-    return through_buffers(layer, [&](const Box& box, const StagingBuffer& total) {
-      Layer part = slice_target(layer, box).sums_into(total.tensor);
-      part.staged_bytes += total.bytes();
-      part.accumulate = true;
-      for_each_filter_slice(part, most_taps, run_layer);
-    });
-  }
-  // Positions that are a factor of the stride apart have fewer phases, and still all the steps.
+  if (layer.taps() > most_taps) return sum_filter_slices(layer, most_taps);
   for (int a = 0; a < layer.rank; ++a) {
     const Axis& axis = layer.axes[a];
     const Index period = axis.target > axis.stride ? small_factor(axis.stride) : 1;
-    if (period == 1) continue;
-    for (Index first = 0; first < period; ++first) {
-      const Layer part = layer.slice_phases(a, first, period);
-      double zero = 0;
-      part.taps() > 0 ? run_layer(part) : write_out(part, {&zero, layer.arithmetic});
-    }
-    return;
+    if (period > 1) return run_phase_slices(layer, a, period);
   }
-  // A slice of the target that is shorter than the stride has fewer phases.
-  int widest = 0;
-  for (int a = 1; a < layer.rank; ++a) {
-    if (phase_count(layer, a) > phase_count(layer, widest)) widest = a;
-  }
-  for_each_part({0, layer.axes[widest].target}, ceil_div(phase_count(layer, widest), 2),
-                [&](Range part) { run_layer(layer.slice_target(widest, part.begin, part.count)); });
+  run_target_slices(layer);
 }
 
 void run_folded(const Layer& layer) {

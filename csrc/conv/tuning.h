@@ -102,7 +102,8 @@ constexpr double kFreeParts = 4, kSpareBytes = 4 << 20;
 // All the parts may cost this share of the work. A second part lets a second thread in, so it is
 // worth more than any later one.
 constexpr double kBudget = 0.015, kSecondPartBudget = 0.06;
-constexpr Index kWeightsPerTask = 2048;  // in adding the parts up: they stay in L1
+constexpr Index kWeightsPerTask = 2048;   // in adding the parts up: they stay in L1
+constexpr double kCyclesPerWeight = 0.5;  // likewise, for each part
 }  // namespace parts
 
 // What one more part costs, in cycles.

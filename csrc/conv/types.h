@@ -27,11 +27,12 @@ decltype(auto) with_types(DType arithmetic, const Body& body) {
 // Whether an array of this dtype holds values of type T, so that a kernel can use it as it lies.
 template <class T>
 constexpr bool is_stored_as(DType dtype) {
-  const bool is_float = dtype == DType::f32 || dtype == DType::f64;
-  const bool is_unsigned = dtype >= DType::u8, is_signed = dtype >= DType::i8 && !is_unsigned;
-  return item_size(dtype) == sizeof(T) && (std::is_floating_point_v<T> ? is_float
-                                           : std::is_unsigned_v<T>     ? is_unsigned
-                                                                       : is_signed);
+  if constexpr (std::is_same_v<T, float>) return dtype == DType::f32;
+  if constexpr (std::is_same_v<T, double>) return dtype == DType::f64;
+  if constexpr (std::is_same_v<T, std::int8_t>) return dtype == DType::i8;
+  if constexpr (std::is_same_v<T, std::uint8_t>) return dtype == DType::u8;
+  if constexpr (std::is_same_v<T, std::int32_t>) return dtype == DType::i32;
+  return false;
 }
 
 }  // namespace convops::cpu

@@ -18,8 +18,8 @@ namespace {
 template <class T>
 constexpr T kLeastProduct = std::numeric_limits<T>::min() * T{0x1p34};
 
-// A peak counts as at most this, which ordinary data reaches at once. So no operand can make up for
-// the other, each of which is also transformed alone.
+// A search stops at a value this large, which ordinary data has at once. The cap also keeps a huge
+// operand from excusing a tiny one, which is transformed alone and would underflow by itself.
 constexpr double kAmplePeak = 0x1p-20;
 
 // Finds the peaks of arrays that differ only in where they start.
@@ -51,7 +51,8 @@ class PeakSearch {
     return magnitude.peak;
   }
 
-  // Beside an operand with this peak. Zeros are exact, and so not faint.
+  // Whether its products with an operand of this peak are too small. All zeros are exact, not
+  // faint.
   bool is_faint(T other_peak, Index offset) const {
     if (other_peak == 0) return false;
     const T least = kLeastProduct<T> / other_peak;
@@ -83,7 +84,11 @@ class PeakSearch {
 
 // The channels of the first group, over a grid of these lengths.
 Array first_group(const Tensor& tensor, Index channels, const Point& lengths, int rank) {
-  Array array{tensor.data, tensor.dtype, rank + 1, {channels}, {tensor.channel_stride}};
+  Array array{.data = tensor.data,
+              .dtype = tensor.dtype,
+              .rank = rank + 1,
+              .shape = {channels},
+              .strides = {tensor.channel_stride}};
   std::copy_n(lengths.begin(), rank, array.shape + 1);
   std::copy_n(tensor.strides.begin(), rank, array.strides + 1);
   return array;

@@ -18,6 +18,10 @@ static constexpr Index item_size(DType dtype) {
   return kSizes[static_cast<int>(dtype)];
 }
 
+static constexpr bool is_floating(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::f16 || dtype == DType::bf16;
+}
+
 template <class T>
 constexpr DType kArithmeticType = sizeof(T) == 4 ? DType::f32 : DType::f64;
 

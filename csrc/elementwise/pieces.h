@@ -1,4 +1,4 @@
-// Element-wise passes in pieces that stay in L1.
+// Element-wise work in pieces that stay in L1.
 #pragma once
 
 #include "core/integers.h"
@@ -10,7 +10,7 @@
 
 namespace convops::cpu {
 
-constexpr Index kPiece = 1024;      // values held in L1 between the steps of a pass
+constexpr Index kPiece = 1024;      // values held in L1 between the steps of an operation
 constexpr Index kTaskSize = 32768;  // values in one task
 
 // Calls `body(offsets, count)` in parallel for pieces that cover all `size` elements.

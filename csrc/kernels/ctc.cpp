@@ -1,5 +1,7 @@
 #include "kernels/ctc.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/math.h"
 
@@ -117,6 +119,7 @@ void scaled_exp(const T* logits, Index count, T largest, T scale, T* dst) {
 // itself or from that blank, or, where it can skip the blank, as it would enter the blank.
 template <class T>
 void advance(CtcLayout layout, const CtcStep<T>& step, const T* states, T* arriving, T* next) {
+  assert(layout.width % kLanes<T> == 0 && layout.pitch >= layout.width + kLanes<T>);
   using W = Wide<T>;
   const Index pitch = layout.pitch, labels = CtcLayout::label_significands * pitch;
   const Index ahead = step.backwards ? 0 : 1, behind = 1 - ahead;

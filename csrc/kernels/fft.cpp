@@ -1,5 +1,7 @@
 #include "kernels/fft.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/vec.h"
 
@@ -148,7 +150,7 @@ struct Job {
 // The inverse takes the same steps in reverse. Its caller has exchanged the real and imaginary
 // planes, which makes every rotation turn the other way.
 template <class T, bool Inverse, bool IsFirst, int R>
-void run_pass(const FftStage<T> stage, T* re, T* im, Index length, const Job<T> job) {
+void run_stage(const FftStage<T> stage, T* re, T* im, Index length, const Job<T> job) {
   constexpr int kFirstTwiddle = IsFirst ? 0 : 1;
   // At this pace, the stages of two transforms fetch about two tiles.
   constexpr Index kLinesAhead = ceil_div(R * kVectorBytes, 80);
@@ -181,27 +183,29 @@ void run_pass(const FftStage<T> stage, T* re, T* im, Index length, const Job<T> 
 
 // A stage leaves independent blocks. Each takes all its later stages while it is in the cache.
 template <class T, bool Inverse, bool IsFirst>
-void run_passes(const FftStage<T>* stage, T* re, T* im, Index length, const Job<T>& job) {
+void run_stages(const FftStage<T>* stage, T* re, T* im, Index length, const Job<T>& job) {
   constexpr Index kFitsL1 = 8192 / sizeof(T);
-  const auto run = stage->radix == 8   ? run_pass<T, Inverse, IsFirst, 8>
-                   : stage->radix == 4 ? run_pass<T, Inverse, IsFirst, 4>
-                                       : run_pass<T, Inverse, IsFirst, 2>;
+  const auto run = stage->radix == 8   ? run_stage<T, Inverse, IsFirst, 8>
+                   : stage->radix == 4 ? run_stage<T, Inverse, IsFirst, 4>
+                                       : run_stage<T, Inverse, IsFirst, 2>;
   if (!Inverse) run(*stage, re, im, length, job);
   const Index block = greater(stage->stride, lesser(length, kFitsL1));
   for (Index i = 0; !stage->is_last && i < length; i += block) {
-    run_passes<T, Inverse, false>(stage + 1, re + i, im + i, block, job);
+    run_stages<T, Inverse, false>(stage + 1, re + i, im + i, block, job);
   }
   if (Inverse) run(*stage, re, im, length, job);
 }
 
 template <class T>
 void forward(const FftStage<T>* stages, T* real, T* imaginary, Lookahead* ahead) {
-  run_passes<T, false, true>(stages, real, imaginary, stages->radix * stages->stride, {ahead});
+  assert(stages->stride % kLanes<T> == 0);
+  run_stages<T, false, true>(stages, real, imaginary, stages->radix * stages->stride, {ahead});
 }
 
 template <class T>
 void inverse(const FftStage<T>* stages, T* real, T* imaginary, T scale, T bias, Lookahead* ahead) {
-  run_passes<T, true, true>(stages, imaginary, real, stages->radix * stages->stride,
+  assert(stages->stride % kLanes<T> == 0);
+  run_stages<T, true, true>(stages, imaginary, real, stages->radix * stages->stride,
                             {ahead, scale, bias});
 }
 
@@ -242,6 +246,7 @@ void multiply_block(const SpectrumProduct<T> p, Index row, Index column) {
 
 template <class T>
 void multiply(const SpectrumProduct<T>& p) {
+  assert(p.depth > 0 && p.frequencies % kLanes<T> == 0);
   constexpr int kRows = kRegisters / 8;
   const auto multiply_columns = [&]<int Columns>(Index column) {
     Index row = 0;

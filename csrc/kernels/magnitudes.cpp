@@ -1,5 +1,7 @@
 #include "kernels/magnitudes.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/math.h"
 
@@ -47,6 +49,7 @@ CONVOPS_INLINE Mask<T> lane_bits(int vector) {
 
 template <class T>
 void mark(const T* values, Index count, T least, MarkWord* marks) {
+  assert(count % kMarksPerWord == 0);
   constexpr MarkWord kField = ~MarkWord{0} >> (kMarksPerWord - kFieldBits<T>);
   const Vec<T> limit = broadcast(least);
   for (Index i = 0; i < count; i += kMarksPerWord, ++marks) {
@@ -82,17 +85,20 @@ CONVOPS_INLINE void for_each_masked(const T* values, Index count, const MarkWord
 
 template <class T>
 void scale_marked(const T* values, Index count, const MarkWord* marks, T factor, T* result) {
+  assert(count % kMarksPerWord == 0);
   for_each_masked(values, count, marks, [&](Index i, Vec<T> v) { store(result + i, v * factor); });
 }
 
 template <class T>
 void add_marked(const T* values, Index count, const MarkWord* marks, T factor, T* sums) {
+  assert(count % kMarksPerWord == 0);
   for_each_masked(values, count, marks, [&](Index i, Vec<T> v) {
     store(sums + i, fma(v, broadcast(factor), load(sums + i)));
   });
 }
 
 void include(MarkWord* marks, Index words, const MarkWord* other, Index shift) {
+  assert(words % kLanes<MarkWord> == 0);
   constexpr int n = kLanes<MarkWord>;
   const MarkWord* from = other + floor_div(shift, kMarksPerWord);
   const Index bits = floor_mod(shift, kMarksPerWord);

@@ -1,5 +1,7 @@
 #include "kernels/move.h"
 
+#include <cassert>
+
 #include "kernels/store.h"
 #include "kernels/strided.h"
 #include "simd/export.h"
@@ -78,6 +80,7 @@ CONVOPS_INLINE void gather_run(const Gather<T>& g, const Run& run, const S* plan
 
 template <class T>
 void gather(const Gather<T>& g) {
+  assert(is_floating(g.dtype) && g.line_count >= 0 && g.run_count > 0);
   with_storage(g.dtype, [&]<class S>(S) {
     for (Index plane = 0; plane < g.planes; ++plane) {
       const S* source = static_cast<const S*>(g.source) + plane * g.source_plane;
@@ -132,6 +135,8 @@ CONVOPS_INLINE void scatter_lines(const Scatter<T>& job, const Fetch& fetch) {
 
 template <class T>
 void scatter(const Scatter<T>& s) {
+  assert(is_floating(s.dtype) && s.length > 0);
+  assert(s.phases == 1 || (s.phases > 1 && s.phase_pitch > 0));
   const Index phases = s.phases, pitch = s.phase_pitch, length = s.length;
   with_storage(s.dtype, [&]<class S>(S) {
     if (phases == 1) return scatter_lines<T, S>(s, [](const T* p, Index i) { return load(p + i); });

@@ -1,5 +1,7 @@
 #include "kernels/packed.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/math.h"
 
@@ -17,6 +19,7 @@ constexpr int kPerWord = 32 / Bits;
 // lane at a time, so x is transposed to match, and no weight changes lanes.
 template <int Bits>
 void arrange(float* x, Index count, float scale) {
+  assert(count % (n * kPerWord<Bits>) == 0);
   constexpr int group = n * kPerWord<Bits>;
   for (Index start = 0; start < count; start += group) {
     Floats columns[kPerWord<Bits> / 4][4];
@@ -100,6 +103,8 @@ void multiply_rows(const PackedProduct& product, Index& row) {
 
 template <int Bits>
 void multiply(const PackedProduct& product) {
+  assert(product.outputs > 0 &&
+         product.codes + product.outputs * product.row_bytes <= product.codes_end);
   Index row = 0;
   multiply_rows<Bits, 4>(product, row);
   multiply_rows<Bits, 2>(product, row);

@@ -1,5 +1,7 @@
 #include "kernels/pool.h"
 
+#include <cassert>
+
 #include "core/threads.h"
 #include "simd/export.h"
 #include "simd/vec.h"
@@ -213,6 +215,7 @@ template <class T>
 
 template <class T, class Op>
 void fold(const PoolBlock& block, const T* x, T* y) {
+  assert(block.lanes.count > 0 && block.taps[2].count > 0);
   const bool dense_results = block.lanes.y == 1 && block.lanes.count >= kWidth<T>;
   const T divisor = static_cast<T>(block.divisor);
   const PoolLoop row = block.taps[2];
@@ -251,6 +254,7 @@ void fold(const PoolBlock& block, const T* x, T* y) {
 
 template <class T, class Op>
 void fold_along_taps(const PoolBlock& block, const T* x, T* y) {
+  assert(block.taps[2].x == 1 && block.taps[2].count >= kWidth<T>);
   using V = Windows<T>;
   constexpr int n = kWidth<T>;
   const Index length = block.taps[2].count, whole = (length - 1) / n * n;
@@ -413,6 +417,7 @@ void spread(const PoolBlock& block, const T* gy, T* gx) {
 
 template <class T>
 void spread_along_taps(const PoolBlock& block, const T* gy, T* gx) {
+  assert(block.taps[2].x == 1 && block.taps[2].count >= kWidth<T>);
   const Index length = block.taps[2].count;
   Places places(block, 1);
   while (const int count = places.refill()) {

@@ -1,5 +1,7 @@
 #include "kernels/product.h"
 
+#include <cassert>
+
 #include "kernels/store.h"
 #include "simd/export.h"
 
@@ -151,9 +153,23 @@ struct OuterTiles {
   }
 };
 
+// `multiply` takes a step before it looks at the depth.
+[[maybe_unused]] bool have_depth(const Segment* segments, Index count) {
+  for (Index i = 0; i < count; ++i) {
+    if (segments[i].depth <= 0) return false;
+  }
+  return true;
+}
+
 // A few rows of A stay in L1 while B streams past, and C is written in order.
 template <class T>
 void outer(const OuterProduct<T>& p) {
+  assert(p.rows > 0 && p.panel_count > 0);
+  assert(p.panels->width > 0 && p.panels->width <= kMaxPanelVectors * kLanes<T>);
+  assert(p.panels[p.panel_count - 1].width > 0 &&
+         p.panels[p.panel_count - 1].width <= round_up(p.panels->width, kLanes<T>));
+  assert(have_depth(p.segments, p.segment_count));
+  assert(p.row_bias == nullptr || p.column_bias == nullptr);
   static constexpr OuterTiles<T> kTiles;
   const auto vectors = [](const Panel* panel) { return (panel->width - 1) / kLanes<T> + 1; };
   // The rows are shared out evenly, since a tile of one or two would wait on the adder.
@@ -187,6 +203,10 @@ void outer(const OuterProduct<T>& p) {
 // With one step there is nothing to keep in registers, and the rows of C are simply streamed.
 template <class T>
 void rank_one(const OuterProduct<T>& product) {
+  assert(product.panel_count == 1 && product.batch.count == 1);
+  assert(product.segment_count == 1 && product.segments->depth == 1);
+  assert(product.row_bias == nullptr && product.column_bias == nullptr && !product.finish.clamps);
+  assert(product.finish.addend == nullptr || product.finish.addend == product.c);
   constexpr int n = kLanes<T>;
   const OuterProduct<T> p = product;  // a copy, which no store can alias
   const Index width = p.panels->width, whole = width / n * n;
@@ -280,6 +300,7 @@ void inner_tile(const InnerProduct<T>& p, const Operands<T>& at, Index row, Inde
 // A few rows of B stay in L1 while A streams past.
 template <class T>
 void inner(const InnerProduct<T>& p) {
+  assert(p.rows > 0 && p.columns > 0 && p.c_pitch >= p.columns);
   const Index blocks = ceil_div(p.rows, kInnerRows);
   const Index share = p.rows / blocks, extra = p.rows % blocks;
   for (Index i = 0; i < p.batch.count; ++i) {

@@ -1,5 +1,7 @@
 #include "kernels/rearrange.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/vec.h"
 
@@ -107,6 +109,7 @@ void copy_words(const CopyBlock& block, const void* source, void* target) {
 }
 
 void copy(const CopyBlock& block, Index word_size, const void* src, void* dst) {
+  assert(word_size == 1 || word_size == 2 || word_size == 4 || word_size == 8);
   if (word_size == 1) return copy_words<std::uint8_t>(block, src, dst);
   if (word_size == 2) return copy_words<std::uint16_t>(block, src, dst);
   if (word_size == 4) return copy_words<std::uint32_t>(block, src, dst);

@@ -2,15 +2,16 @@
 
 #include <cassert>
 
+#include "kernels/activations.h"
 #include "simd/export.h"
 #include "simd/formats.h"
-#include "simd/math.h"
 
 namespace convops::CONVOPS_ISA {
 namespace {
 
 template <class T>
 void load_row(const void* source, DType dtype, Index stride, Index count, T* dst) {
+  assert(is_floating(dtype));
   constexpr int n = kLanes<T>;
   with_storage(dtype, [&]<class S>(S) {
     const S* src = static_cast<const S*>(source);
@@ -26,6 +27,7 @@ void load_row(const void* source, DType dtype, Index stride, Index count, T* dst
 template <class T>
 void store_row(const T* src, Index count, void* target, DType dtype, Index stride,
                bool accumulate) {
+  assert(is_floating(dtype));
   constexpr int n = kLanes<T>;
   with_storage(dtype, [&]<class S>(S) {
     S* dst = static_cast<S*>(target);
@@ -80,49 +82,20 @@ void rescale(T* values, Index count, const T* scale, const T* shift, Index step)
   if (shift != nullptr) apply(shift, [](V x, V term) { return x + term; });
 }
 
-// Each comparison is written so that NaN fails it, and passes through.
 template <class T>
 void activate(T* values, Index count, Activation activation) {
-  using V = Vec<T>;
-  const V zero{}, six = broadcast(T(6)), slope = broadcast(static_cast<T>(activation.slope));
-  const auto apply = [&](auto f) { update(values, values, count, [&](V x, V) { return f(x); }); };
-  switch (activation.kind) {
-    case Activation::none:
-      return;
-    case Activation::relu:
-      return apply([&](V x) { return x < zero ? zero : x; });
-    case Activation::relu6:
-      return apply([&](V x) { return x < zero ? zero : six < x ? six : x; });
-    case Activation::leaky_relu:
-      return apply([&](V x) { return x < zero ? x * slope : x; });
-    case Activation::sigmoid:
-      return apply([](V x) { return sigmoid<T>(x); });
-    case Activation::tanh:
-      return apply([](V x) { return tanh<T>(x); });
-  }
+  with_formulas<T>(activation, [&](const auto formulas) {
+    update(values, values, count, [&](Vec<T> x, Vec<T>) { return formulas.value(x); });
+  });
 }
 
+// Where the output is NaN, so is the gradient.
 template <class T>
 void scale_by_derivative(T* gradient, const T* outputs, Index count, Activation activation) {
-  using V = Vec<T>;
-  const V zero{}, one = broadcast(T(1)), slope = broadcast(static_cast<T>(activation.slope));
-  const auto apply = [&](auto derivative) {
-    update(gradient, outputs, count, [&](V g, V y) { return y == y ? g * derivative(y) : y; });
-  };
-  switch (activation.kind) {
-    case Activation::none:
-      return;
-    case Activation::relu:
-      return apply([&](V y) { return y > 0 ? one : zero; });
-    case Activation::relu6:
-      return apply([&](V y) { return ((y > 0) & (y < 6)) ? one : zero; });
-    case Activation::leaky_relu:
-      return apply([&](V y) { return y > 0 ? one : slope; });
-    case Activation::sigmoid:
-      return apply([](V y) { return y * (1 - y); });
-    case Activation::tanh:
-      return apply([](V y) { return (1 - y) * (1 + y); });
-  }
+  with_formulas<T>(activation, [&](const auto formulas) {
+    update(gradient, outputs, count,
+           [&](Vec<T> g, Vec<T> y) { return y == y ? g * formulas.derivative(y) : y; });
+  });
 }
 
 // The sum of op(values[i]), in four chains to hide the adder's latency.

@@ -1,5 +1,7 @@
 #include "kernels/stencil.h"
 
+#include <cassert>
+
 #include "kernels/store.h"
 #include "simd/export.h"
 
@@ -50,7 +52,8 @@ CONVOPS_INLINE void each_block(const Stencil<T>& s, const Body& body) {
       left -= Outputs;
       return true;
     };
-    // Short blocks wait on the adder, so sevens are taken wherever they lead to a whole number.
+    // Short blocks wait on the adder, so blocks of 7 are taken where they leave a multiple of 8.
+    static_assert(kStencilOutputs == 8);
     while (take.template operator()<7>(left >= 7 * (-left & 7) && (left & 7) != 0) ||
            take.template operator()<8>(left >= 8) || take.template operator()<4>(left >= 4) ||
            take.template operator()<2>(left >= 2) || take.template operator()<1>(left >= 1)) {
@@ -129,6 +132,7 @@ CONVOPS_INLINE void gradient_block(const Stencil<T>& s, const Access& access, In
 
 template <class T>
 void across_pixels(const Stencil<T>& s) {
+  assert(s.source != nullptr && s.width > 0 && s.finish.addend == nullptr);
   for (Index plane = 0; plane < s.planes; ++plane) {
     const Plane<T> access{s.source + plane * s.source_plane, s.weights + plane * s.weight_plane};
     const T bias = s.bias != nullptr ? s.bias[plane * s.bias_plane] : 0;
@@ -144,6 +148,8 @@ void across_pixels(const Stencil<T>& s) {
 
 template <class T>
 void across_channels(const Stencil<T>& s) {
+  assert(s.pixels != nullptr && s.width >= kLanes<T> && s.planes == 1 &&
+         s.finish.addend == nullptr);
   each_block(s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
     for (Index i = 0; i < s.width; i += kLanes<T>) {
       const Index c = lesser(i, s.width - kLanes<T>);
@@ -156,6 +162,7 @@ void across_channels(const Stencil<T>& s) {
 
 template <class T>
 void gradient_across_pixels(const Stencil<T>& s, T* sums) {
+  assert(s.source != nullptr && s.width > 0 && s.bias == nullptr && !s.finish.clamps);
   constexpr int n = kLanes<T>;
   Index taps = 0;
   for (int height = 1; height <= kMaxColumnHeight; ++height) {
@@ -198,6 +205,8 @@ void gradient_across_pixels(const Stencil<T>& s, T* sums) {
 
 template <class T>
 void gradient_across_channels(const Stencil<T>& s) {
+  assert(s.pixels != nullptr && s.width >= kLanes<T> && s.planes == 1);
+  assert(s.bias == nullptr && !s.finish.clamps);
   each_block(s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
     const Index step = s.weight_step;
     for (Index i = 0; i < s.width; i += kLanes<T>) {

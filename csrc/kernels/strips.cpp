@@ -1,5 +1,7 @@
 #include "kernels/strips.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/vec.h"
 
@@ -31,6 +33,7 @@ CONVOPS_INLINE Vec<T> reversed(Vec<T> v) {
 
 template <class T>
 void spread_value(const Strips<T>& strips, T value, Index pixel, T* sums) {
+  assert(pixel >= 0);
   const Strips<T> filter = strips;  // a copy, which no store can alias
   for (Index i = 0; i < filter.count && filter.starts[i] <= pixel; ++i) {
     T* outputs = sums + (pixel - filter.starts[i] - (kLanes<T> - 1));

@@ -1,5 +1,7 @@
 #include "kernels/transpose.h"
 
+#include <cassert>
+
 #include "kernels/strided.h"
 #include "simd/export.h"
 
@@ -132,6 +134,7 @@ auto method_for(const Transpose<T>& t) {
 
 template <class T>
 void transpose(const Transpose<T>& t) {
+  assert(t.rows > 0 && t.columns > 0 && t.source != t.target);
   const auto method = method_for(t);
   // Small dense matrices that lie far apart would each start with a wait for memory.
   const Index ahead =

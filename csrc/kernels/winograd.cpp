@@ -1,5 +1,7 @@
 #include "kernels/winograd.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/vec.h"
 
@@ -85,6 +87,7 @@ CONVOPS_INLINE void each_vector(const Lines<T>& lines, const Body& body) {
 // The rows for +a and -a differ only in the sign of their odd columns.
 template <class T, auto matrix, int N, int Columns>
 void to_points(const Lines<T>& lines) {
+  assert(lines.width % kLanes<T> == 0 && !lines.add && lines.bias == nullptr);
   const Index step = lines.target_step;
   each_vector<Columns>(lines, [&](auto& inputs, T* target, Index) __attribute__((always_inline)) {
     static_for<N>([&]<int P>() __attribute__((always_inline)) {
@@ -104,6 +107,7 @@ void to_points(const Lines<T>& lines) {
 
 template <class T, int N, int Columns>
 void collect(const Lines<T>& lines) {
+  assert(lines.width % kLanes<T> == 0);
   const Index step = lines.target_step;
   const bool add = lines.add;
   const T* bias = lines.bias;

@@ -5,7 +5,7 @@
 //   gw = collect(n, r) [ evaluate(n, m) gy  *  spread(n) x ]
 //
 // `evaluate` takes a polynomial's values at the points, `collect` is its transpose, and `spread` is
-// the transpose of interpolation. More axes take one pass each.
+// the transpose of interpolation. More axes are transformed one after another.
 #pragma once
 
 #include "core/array.h"

@@ -17,7 +17,7 @@ Index integer_at(const Array& array, Index i, Index j = 0) {
   return *static_cast<const Index*>(array.at(i * array.strides[0] + j * array.strides[1]));
 }
 
-// The two passes over one sequence.
+// The two recursions over one sequence.
 template <class T>
 class Sequence {
  public:
@@ -43,7 +43,7 @@ class Sequence {
     }
   }
 
-  // The forward pass.
+  // The forward recursion.
   double loss() {
     Index frames_needed = length_;
     for (Index i = 1; i < length_; ++i) frames_needed += can_skip()[i] == 0;
@@ -71,7 +71,7 @@ class Sequence {
   // Whether T held every exponent that mattered to `loss` exactly.
   bool is_precise() const { return is_precise_; }
 
-  // The backward pass, which follows `loss`. `gradient` is (T, 1, V).
+  // The backward recursion, which follows `loss`. `gradient` is (T, 1, V).
   void write_gradient(double loss, T gy, const Array& gradient, bool accumulate) {
     const auto write_frame = [&](Index t, const auto& fill) {
       write_row(gradient, t * gradient.strides[0], gradient.strides[2], classes_, accumulate,

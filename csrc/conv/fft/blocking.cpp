@@ -73,6 +73,7 @@ class TileSearch {
     const double sources = layer_.source_channels, filters = sources * phases_;
     // An uneven box keeps its window and its sums beside their spectra.
     const double tiles = filters + 2 * (sources + phases_), twiddles = 1;
+    // It has two sets of marks for each phase, and three more.
     const double marks = (2 * phases_ + 3) * Marks::bytes_for(2 * points);
     return (tiles + twiddles) * spectrum_bytes + marks + layer_.staged_bytes;
   }

@@ -38,7 +38,7 @@ class Footprint {
   }
 
  private:
-  // The search steps back ever faster, so that it soon gives up on a silence.
+  // Each step back grows by 1/kPatience of the distance so far, so a long silence is soon crossed.
   static constexpr Index kPatience = 8;
 
   // Evenly spaced taps along one axis.

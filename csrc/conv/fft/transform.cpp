@@ -78,7 +78,8 @@ void Fft<T>::add_axis_stages(Index length, Index pitch, T*& twiddles) {
   const Index turn = 4 * length;
   const RootsOfUnity roots(turn);
   for (Index span = length; span > width;) {
-    const int bits = log2_of(span / width), radix = 1 << even_part(bits, 3);
+    constexpr int kBitsOfLargestRadix = 3;
+    const int bits = log2_of(span / width), radix = 1 << even_part(bits, kBitsOfLargestRadix);
     const Index step = turn / span, twist = stages_.empty() ? 1 : 0;
     span /= radix;
     stages_.push_back({.radix = radix,

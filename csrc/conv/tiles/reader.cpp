@@ -91,7 +91,8 @@ void Reader<T>::add_runs(const Axis& axis, Index length, const Stretch& stretch,
   add_padding(last, count);
 }
 
-// An outer axis multiplies the lines. The innermost keeps its runs.
+// Each position of an outer axis gets a copy of the lines so far. The runs of the innermost axis
+// stay, and describe every line. Lines that follow each other evenly become one.
 template <class T>
 void Reader<T>::finish_axis(int a) {
   line_length_ = 0;
@@ -221,7 +222,7 @@ bool Reader<T>::transpose_to_planes(Range channels, T* tile, Index pitch) const 
   return true;
 }
 
-// A line must read a stretch of the operand exactly once, but in any order.
+// This works if the runs of a line, in whatever order, read adjacent elements once each.
 template <class T>
 bool Reader<T>::transpose_to_pixels(Range channels, T* tile, Index pitch) {
   Index first = INT64_MAX, last = INT64_MIN, count = 0;
@@ -262,8 +263,8 @@ bool Reader<T>::transpose_to_pixels(Range channels, T* tile, Index pitch) {
   return true;
 }
 
-// Otherwise the other memory order passes through a small buffer, a cache line's worth of channels
-// at a time.
+// An operand in the other memory order that cannot be transposed where it lies goes through a small
+// buffer, a cache line's worth of channels at a time.
 template <class T>
 constexpr Index kLineChannels = kCacheLine / sizeof(T);
 

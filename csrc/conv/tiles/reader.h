@@ -1,5 +1,5 @@
 // Fills tiles from an operand. This is where padding, strides, memory order and storage type end:
-// past it, all is dense and of the arithmetic type.
+// past it, all is dense and of type T.
 #pragma once
 
 #include <vector>
@@ -55,8 +55,8 @@ class Reader {
   Tile<T> read_planes(Range channels, T* tile, Index pitch);
   Tile<T> read_pixels(Range channels, T* tile, Index pitch);
 
-  // Pixels that follow each other closely. For few channels that lie so, it is a copy of whole
-  // rows.
+  // Like `read_pixels`, but with no room between the pixels. If the operand has none either, whole
+  // rows are copied at once.
   Tile<T> read_rows(Range channels, T* tile);
   // Each `width` channels become a tile of pixels of their own, `stride` after the last.
   Tile<T> read_panels(Range channels, T* tile, Index width, Index stride);

@@ -1,6 +1,7 @@
 #include "conv/weights/packer.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "conv/tiles/blocking.h"
 #include "conv/tiles/reader.h"
@@ -15,6 +16,7 @@ PanelPacker<T>::PanelPacker(const Layer& layer, const std::vector<Index>& order)
       move_(kernels<MoveKernels<T>>()),
       lanes_(Registers(layer.arithmetic).lanes),
       places_(layer.taps(), -1) {
+  assert(is_stored_as<T>(layer.filter.dtype));
   Index next = 0;
   for (const Index tap : order) places_[tap] = next++;
   for (Index& place : places_) place = place < 0 ? next++ : place;
@@ -38,6 +40,7 @@ const Index* PanelPacker<T>::source_rows(Index depth) {
 template <class T>
 void PanelPacker<T>::pack(Index group, Range sources, Range targets, T* panel, Index pitch,
                           Index stride) {
+  // A filter of one tap whose target channels are adjacent is copied many panels at a time.
   const bool in_rows =
       places_.size() == 1 && layer_.filter.target_stride == 1 && !layer_.log_quantize;
   const Index whole = in_rows ? targets.count / pitch * pitch : 0;
@@ -58,6 +61,8 @@ void PanelPacker<T>::pack_panel(Index group, Range sources, Range targets, T* pa
   if (width < pitch && (width % lanes_ != 0 || layer_.log_quantize))
     std::fill_n(panel, taps * depth * pitch, T{0});
 
+  // Where the target channels are not adjacent, the largest matrix that lies evenly is transposed:
+  // all the sources' taps, one source's taps, or one tap's sources.
   const bool copies_rows = filter.target_stride == 1 || width == 1;
   if (const Range key{pitch, depth}; key != rows_are_for_) {
     rows_are_for_ = key;
@@ -95,9 +100,7 @@ void PanelPacker<T>::pack_panel(Index group, Range sources, Range targets, T* pa
                       .target_pitch = pitch});
         continue;
       }
-
-      const Run run{0, filter.target_stride, width};
-
+      const Run run{.offset = 0, .step = filter.target_stride, .count = width};
       move_.gather({.source = tap,
                     .dtype = filter.dtype,
                     .lines = source_rows(depth),

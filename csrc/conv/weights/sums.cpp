@@ -42,18 +42,20 @@ void WeightSums<T>::write_transposed(Index i, Index group, Range sources, Range 
 template <class T>
 void WeightSums<T>::add_up() const {
   if (in_place_) return;
-  using tuning::parts::kWeightsPerTask;
+  using namespace tuning::parts;
   const auto& rows = kernels<RowKernels<T>>();
   const Array filter = filter_array(layer_);
   const Index weights = layer_.weights();
-  parallel_for(ceil_div(weights, kWeightsPerTask), 0.5 * weights * parts_, [&](Index task) {
-    const auto [begin, count] = Range::part(task, kWeightsPerTask, weights);
-    T* total = part(0) + begin;
-    for (Index i = 1; i < parts_; ++i) {
-      rows.store(part(i) + begin, count, total, kArithmeticType<T>, 1, true);
-    }
-    if (dense_) rows.store(total, count, filter.at(begin), filter.dtype, 1, layer_.accumulate);
-  });
+  parallel_for(ceil_div(weights, kWeightsPerTask), kCyclesPerWeight * weights * parts_,
+               [&](Index task) {
+                 const auto [begin, count] = Range::part(task, kWeightsPerTask, weights);
+                 T* total = part(0) + begin;
+                 for (Index i = 1; i < parts_; ++i) {
+                   rows.store(part(i) + begin, count, total, kArithmeticType<T>, 1, true);
+                 }
+                 if (dense_)
+                   rows.store(total, count, filter.at(begin), filter.dtype, 1, layer_.accumulate);
+               });
   if (dense_) return;
   Epilogue epilogue;
   epilogue.accumulate = layer_.accumulate;

@@ -19,11 +19,12 @@ constexpr double kLongestTileGain = 16;  // of 8 outputs under 2 taps
 constexpr Index kWidestSpread = 8;
 
 Index longest_tile(const Axis& axis) {
-  // Its outputs are the least common multiple of the two apart.
+  // Its outputs are lcm(stride, dilation) apart, which is `gap` times the larger of the two.
   const Index gap = lesser(axis.stride, axis.dilation) / std::gcd(axis.stride, axis.dilation);
   return 1 + kWidestSpread / gap;
 }
 
+// WinogradShape, for one axis.
 struct AxisShape {
   Index tile = 1, longest = 1, runs = 0, points = 0;
   double main_tiles = 0, tiles = 0, products = 0, outputs = 0;
