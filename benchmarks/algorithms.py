@@ -3,8 +3,8 @@
 from functools import partial
 
 from pyconvops import _cpu
-from pyconvops._dtypes import arithmetic_code, arithmetic_type
-from pyconvops._plans import Problem
+from pyconvops._base.dtypes import arithmetic_code, arithmetic_type
+from pyconvops._ops.layers.layer import Problem
 
 from .layers import PASSES, Layer
 from .tables import format_time
@@ -24,7 +24,7 @@ def estimates(layer: Layer, pass_name: str, x, w, gy) -> dict[str, float]:
         before=layer.padding,
         after=layer.padding,
     )
-    return dict(_cpu.conv_candidates(problem, which, x, w, gy))
+    return _cpu.conv_candidates(problem, which, x, w, gy, False)
 
 
 def _run_forced(algorithm: str, call: Call):

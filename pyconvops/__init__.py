@@ -5,25 +5,31 @@ from . import _location
 if not _location.is_built():
     __path__[:] = [_location.installed_copy()]
 
-from . import _runtime
-from ._conv import conv, conv_backward, conv_backward_input, conv_backward_weight, conv_output_shape
-from ._ctc import ctc_loss, ctc_loss_and_grad, ctc_loss_backward
-from ._deconv import (
+from ._base.errors import ShapeError
+from ._functions import runtime as _runtime
+from ._functions.conv import (
+    conv,
+    conv_backward,
+    conv_backward_input,
+    conv_backward_weight,
+    conv_output_shape,
+)
+from ._functions.ctc import ctc_loss, ctc_loss_and_grad, ctc_loss_backward
+from ._functions.deconv import (
     deconv,
     deconv_backward,
     deconv_backward_input,
     deconv_backward_weight,
     deconv_output_shape,
 )
-from ._errors import ShapeError
-from ._layers import Gradients
-from ._linear import linear, linear_backward
-from ._log_weights import LogWeights, pack_log_weights
-from ._pool import avg_pool, avg_pool_backward, max_pool, max_pool_backward
-from ._quantize import log_quantize, log_quantize_backward
-from ._quantized_linear import quantized_linear, quantized_linear_backward
-from ._rearrange import depth2space, space2depth
-from ._runtime import config, get_num_threads, set_num_threads
+from ._functions.gradients import Gradients
+from ._functions.linear import linear, linear_backward
+from ._functions.log_weights import LogWeights, pack_log_weights
+from ._functions.pool import avg_pool, avg_pool_backward, max_pool, max_pool_backward
+from ._functions.quantize import log_quantize, log_quantize_backward
+from ._functions.quantized_linear import quantized_linear, quantized_linear_backward
+from ._functions.rearrange import depth2space, space2depth
+from ._functions.runtime import config, get_num_threads, set_num_threads
 from ._version import __version__ as __version__
 
 __all__ = [

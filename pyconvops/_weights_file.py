@@ -9,8 +9,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ._dtypes import DType
-from ._types import Array, Shape
+from ._base.dtypes import DType
+from ._base.types import Array, Shape
 
 FORMAT = b"pyconvops.LogWeights"
 VERSION = 1
@@ -24,7 +24,7 @@ _MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 
 
 class Packed(NamedTuple):
-    """PackedWeights of csrc/core/packed_weights.h."""
+    """LogWeights of csrc/core/log_weights.h. Stored pickles name this class and its module."""
 
     codes: Array
     columns: int

@@ -61,15 +61,19 @@ class TupleReader {
     }                                                                  \
   }
 
-template <>
-struct pybind11::detail::type_caster<convops::DType> {
-  PYBIND11_TYPE_CASTER(convops::DType, const_name("int"));
-  bool load(handle source, bool /*convert*/) {
-    value = static_cast<convops::DType>(source.cast<int>());
-    return true;
+// Lets an enum be passed as an int.
+#define CONVOPS_ENUM_CASTER(Type)                    \
+  template <>                                        \
+  struct pybind11::detail::type_caster<Type> {       \
+    PYBIND11_TYPE_CASTER(Type, const_name("int"));   \
+    bool load(handle source, bool /*convert*/) {     \
+      value = static_cast<Type>(source.cast<int>()); \
+      return true;                                   \
+    }                                                \
   }
-};
 
+CONVOPS_ENUM_CASTER(convops::DType);
+CONVOPS_ENUM_CASTER(convops::Pass);
 CONVOPS_TUPLE_CASTER(convops::ConvProblem, value.arithmetic, value.groups, value.padding_mode,
                      value.direct, value.log_quantize, value.stride, value.dilation, value.before,
                      value.after);

@@ -1,26 +1,20 @@
 // pyconvops._cpu: unwrap the arrays, release the GIL, call a driver.
 #include "bindings/numpy_array.h"
 
-#include "bindings/casters.h"
-#include "bindings/op_casters.h"
-
 #include <pybind11/stl.h>
 
-#include "bindings/call_path.h"
+#include "bindings/call_key.h"
+#include "bindings/conv_kernel.h"
 #include "bindings/cost_fitting.h"
 #include "bindings/cython_api.h"
 #include "bindings/kernel_call.h"
-#include "bindings/shortcuts.h"
 #include "conv/conv.h"
-#include "conv/plan.h"
 #include "core/isa.h"
 #include "core/threads.h"
-#include "elementwise/elementwise.h"
-#include "ops/ctc.h"
-#include "ops/packed.h"
-#include "ops/pool.h"
-#include "ops/quantize.h"
-#include "ops/rearrange.h"
+
+#define CONVOPS_DRIVERS(header) #header
+namespace drivers = convops::cpu;
+#include "bindings/kernels.h"
 
 namespace py = pybind11;
 
@@ -54,63 +48,52 @@ py::dict cython_functions() {
   return capsules;
 }
 
-template <Pass kPass>
-void run_data_pass(const ConvProblem& problem, const Array& data, const Array& w,
-                   const Array& result, const Epilogue& epilogue,
-                   std::shared_ptr<cpu::SharedWeights> weights) {
-  const ConvArrays arrays{result, data, w};
-  cpu::ConvPlan(problem, kPass, arrays, epilogue, std::move(weights)).run(arrays, epilogue);
+// The rows of the table of activations, as (name, is_clamp, default_slope).
+py::list activations() {
+  py::list rows;
+  for (const ActivationTraits& traits : kActivations) {
+    rows.append(py::make_tuple(traits.name, traits.is_clamp, traits.default_slope));
+  }
+  return rows;
 }
 
-void bind_cost_model(py::module_& m) {
+void bind_call_steps(py::module_& m) {
+  NumPy::get();  // the first use imports NumPy, which must not happen in the middle of a call
+  UseResultBlocks::initialise();
+  Fingerprint::initialise();
+  m.attr("describe_call") = fast_function<describe_call>("describe_call");
+  m.attr("fingerprint") = fast_function<fingerprint>("fingerprint");
+  m.attr("empty") = fast_function<empty>("empty");
+}
+
+void bind_conv(py::module_& m) {
+  py::class_<cpu::SharedWeights, std::shared_ptr<cpu::SharedWeights>>(m, "SharedWeights")
+      .def(py::init())
+      .def_property_readonly("nbytes", &cpu::SharedWeights::bytes);
+  m.def("conv_kernel", ConvKernel::make);
   m.def("force_conv_algorithm", cpu::force_conv_algorithm);
-  m.def(
-      "conv_candidates",
-      [](const ConvProblem& problem, int pass, const Array& x, const Array& w, const Array& y,
-         bool prepared) {
-        py::list candidates;
-        for (const auto& [algorithm, cycles] :
-             cpu::conv_candidates(problem, static_cast<Pass>(pass), x, w, y, prepared)) {
-          candidates.append(py::make_tuple(algorithm, cycles));
-        }
-        return candidates;
-      },
-      py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("prepared") = false);
+  m.def("conv_candidates", [](const ConvProblem& problem, Pass pass, const Array& x, const Array& w,
+                              const Array& y, bool constant_weights) {
+    py::dict estimates;
+    for (const auto& [algorithm, cycles] :
+         cpu::conv_candidates(problem, pass, x, w, y, constant_weights)) {
+      estimates[py::str(algorithm)] = cycles;
+    }
+    return estimates;
+  });
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_cpu, m) {
-  bind_call_path(m);
-  bind_shortcuts(m);
-  bind_runtime(m);
-  bind_cost_model(m);
-  bind_cost_fitting(m);
+  m.attr("ACTIVATIONS") = activations();
   m.def("cython_functions", cython_functions);
-  py::class_<cpu::SharedWeights, std::shared_ptr<cpu::SharedWeights>>(m, "PreparedWeights")
-      .def(py::init());
-
-  const py::call_guard<KernelCall> kernel;
-  m.def("conv_forward", run_data_pass<Pass::forward>, kernel);
-  m.def("conv_backward_input", run_data_pass<Pass::backward_input>, kernel);
-  m.def("conv_backward_weight", cpu::conv_backward_weight, kernel);
-  m.def("apply_epilogue", cpu::apply_epilogue, kernel);
-  m.def("activation_backward", cpu::activation_backward, kernel);
-  m.def("bias_backward", cpu::bias_backward, kernel);
-  m.def("log_quantize", cpu::log_quantize, kernel);
-  m.def("mask_saturated", cpu::mask_saturated, kernel);
-  m.def("largest_magnitude", cpu::largest_magnitude, kernel);
-  m.def("pack_weights", cpu::pack_weights, kernel);
-  m.def("unpack_weights", cpu::unpack_weights, kernel);
-  m.def("packed_linear", cpu::packed_linear, kernel);
-  m.def("space2depth", cpu::space2depth, kernel);
-  m.def("depth2space", cpu::depth2space, kernel);
-  m.def("max_pool", cpu::max_pool, kernel);
-  m.def("max_pool_select", cpu::max_pool_select, kernel);
-  m.def("max_pool_backward", cpu::max_pool_backward, kernel);
-  m.def("avg_pool", cpu::avg_pool, kernel);
-  m.def("avg_pool_backward", cpu::avg_pool_backward, kernel);
-  m.def("ctc", cpu::ctc, kernel);
+  bind_runtime(m);
+  bind_call_steps(m);
+  bind_conv(m);
+  bind_cost_fitting(m);
+  for_each_kernel(
+      [&](const char* name, auto* driver) { m.def(name, driver, py::call_guard<KernelCall>()); });
 }
 
 }  // namespace convops::bindings

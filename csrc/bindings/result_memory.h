@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "bindings/fast_function.h"
 #include "core/scratch.h"
 
 namespace convops::bindings {
@@ -142,18 +143,41 @@ class UseResultBlocks {
   PyObject* previous_;
 };
 
-// An uninitialised dense array of `bytes` bytes, or null with Python's error set.
-inline PyObject* new_result(PyObject* dtype, int rank, const Py_intptr_t* shape,
-                            const Py_intptr_t* strides, Py_intptr_t bytes) {
+// empty(shape, dtype, channels_last=False): like numpy.empty, but for a result.
+inline pybind11::object empty(pybind11::handle /*self*/, Arguments arguments) {
+  constexpr Py_ssize_t kMaxAxes = 64;
   constexpr Py_intptr_t kWorthAligning = 4096;
+  const NumPy& numpy = NumPy::get();
+  if (arguments.size() < 2 || arguments.size() > 3 || !PyTuple_Check(arguments[0]) ||
+      PyTuple_GET_SIZE(arguments[0]) > kMaxAxes || !numpy.PyArrayDescr_Check_(arguments[1])) {
+    throw pybind11::type_error("expected a shape of at most 64 axes, and a dtype");
+  }
+  PyObject *const lengths = arguments[0], *const dtype = arguments[1];
+  const int rank = static_cast<int>(PyTuple_GET_SIZE(lengths));
+  const bool channels_last = arguments.size() == 3 && arguments[2] == Py_True && rank > 2;
+  Py_intptr_t shape[kMaxAxes], strides[kMaxAxes];
+  Py_intptr_t bytes = pybind11::reinterpret_borrow<pybind11::dtype>(dtype).itemsize();
+  for (int place = rank - 1; place >= 0; --place) {
+    const int axis = !channels_last || place == 0 ? place : place == rank - 1 ? 1 : place + 1;
+    shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(lengths, axis));
+    strides[axis] = bytes;
+    if (shape[axis] < 0 ||
+        __builtin_mul_overflow(bytes, std::max<Py_intptr_t>(shape[axis], 1), &bytes)) {
+      PyErr_Clear();
+      PyErr_Format(PyExc_MemoryError, "cannot allocate an array of shape %R", lengths);
+      throw pybind11::error_already_set();
+    }
+  }
   const auto new_array = [&] {
-    const NumPy& numpy = NumPy::get();
-    return numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, Py_NewRef(dtype), rank, shape, strides,
-                                       nullptr, 0, nullptr);
+    PyObject* const array = numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, Py_NewRef(dtype), rank,
+                                                        shape, strides, nullptr, 0, nullptr);
+    if (array == nullptr) throw pybind11::error_already_set();
+    return pybind11::reinterpret_steal<pybind11::object>(array);
   };
   if (bytes < kWorthAligning) return new_array();
   const UseResultBlocks scope;
-  return scope.failed() ? nullptr : new_array();
+  if (scope.failed()) throw pybind11::error_already_set();
+  return new_array();
 }
 
 }  // namespace convops::bindings

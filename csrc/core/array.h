@@ -69,23 +69,35 @@ static constexpr bool have_same_strides(const Array& a, const Array& b) {
   return true;
 }
 
-// Whether the two ranges of addresses meet. An absent or empty array overlaps nothing.
-static inline bool may_overlap(const Array& a, const Array& b) {
-  struct Bounds {
-    std::uintptr_t begin, end;
-  };
-  const auto bounds_of = [](const Array& array) {
-    const Index item = item_size(array.dtype);
-    const auto first = reinterpret_cast<std::uintptr_t>(array.data);
-    Bounds bounds{first, first + item};
-    for (int axis = 0; axis < array.rank; ++axis) {
-      const Index reach = (array.shape[axis] - 1) * array.strides[axis] * item;
-      (reach < 0 ? bounds.begin : bounds.end) += reach;
+// The addresses from an array's lowest byte to the one after its highest.
+struct AddressRange {
+  std::uintptr_t begin = 0, end = 0;
+
+  // A stride counts units of `stride_bytes`.
+  template <class Integer>
+  static AddressRange of(const void* data, Index item_bytes, int rank, const Integer* shape,
+                         const Integer* strides, Index stride_bytes) {
+    const auto first = reinterpret_cast<std::uintptr_t>(data);
+    AddressRange range{first, first + item_bytes};
+    for (int axis = 0; axis < rank; ++axis) {
+      if (shape[axis] == 0) return {};
+      const auto reach =
+          static_cast<std::uintptr_t>(shape[axis] - 1) * strides[axis] * stride_bytes;
+      (strides[axis] < 0 ? range.begin : range.end) += reach;
     }
-    return bounds;
+    return data == nullptr ? AddressRange{} : range;
+  }
+
+  bool meets(const AddressRange& other) const { return begin < other.end && other.begin < end; }
+};
+
+// An absent or empty array overlaps nothing.
+static inline bool may_overlap(const Array& a, const Array& b) {
+  const auto range_of = [](const Array& array) {
+    const Index item = item_size(array.dtype);
+    return AddressRange::of(array.data, item, array.rank, array.shape, array.strides, item);
   };
-  if (a.data == nullptr || b.data == nullptr || a.size() == 0 || b.size() == 0) return false;
-  return bounds_of(a).begin < bounds_of(b).end && bounds_of(b).begin < bounds_of(a).end;
+  return range_of(a).meets(range_of(b));
 }
 
 // Calls `body` with a value of the C++ type that does the arithmetic.

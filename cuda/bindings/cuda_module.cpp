@@ -1,52 +1,66 @@
 // pyconvops._cuda: the functions of pyconvops._cpu, on CuPy arrays. None waits for the device.
 #include "cuda/bindings/cupy.h"
 
-#include "bindings/casters.h"
-#include "bindings/op_casters.h"
-
 #include <pybind11/stl.h>
 
 #include "cuda/conv/primitives.h"
-#include "cuda/elementwise/elementwise.h"
-#include "cuda/ops/ctc.h"
-#include "cuda/ops/packed.h"
-#include "cuda/ops/pool.h"
-#include "cuda/ops/quantize.h"
-#include "cuda/ops/rearrange.h"
+
+#define CONVOPS_QUOTED(path) #path
+// clang-format off
+#define CONVOPS_DRIVERS(header) CONVOPS_QUOTED(cuda/header)
+// clang-format on
+namespace drivers = convops::cuda;
+#include "bindings/kernels.h"
 
 namespace py = pybind11;
 
 namespace convops::bindings {
 namespace {
 
-// Binds a driver without its first argument. `Unused` are last arguments that only the CPU reads.
-template <class... Unused, class... Arguments>
-void bind(py::module_& m, const char* name, void (*driver)(cuda::Stream&, Arguments...)) {
-  m.def(name, [driver](const py::args& values) {
-    OperandDevices devices;
-    const auto arguments = values.cast<std::tuple<std::decay_t<Arguments>..., Unused...>>();
-    if (devices.other) {
-      throw py::type_error("the operands are on GPU " + std::to_string(*devices.first) +
-                           " and on GPU " + std::to_string(*devices.other));
-    }
-    if (!devices.first) return;  // there is nothing to write
-    const cuda::CurrentDevice current(*devices.first);
-    CupyStream stream(*devices.first);
-    const WithoutGil no_gil;  // a launch blocks while the queue is full
-    std::apply([&](Arguments... used, const Unused&...) { driver(stream, used...); }, arguments);
-  });
+// Unwraps `values` as `Arguments`, and calls the driver with the stream of their device.
+template <class... Arguments, class Driver>
+void launch(const py::tuple& values, const Driver& driver) {
+  OperandDevices devices;
+  const auto arguments = values.cast<std::tuple<std::decay_t<Arguments>...>>();
+  if (devices.other) {
+    throw py::type_error("the operands are on GPU " + std::to_string(*devices.first) +
+                         " and on GPU " + std::to_string(*devices.other));
+  }
+  if (!devices.first) return;  // there is nothing to write
+  const cuda::CurrentDevice current(*devices.first);
+  CupyStream stream(*devices.first);
+  const WithoutGil no_gil;  // a launch blocks while the queue is full
+  std::apply([&](const auto&... unwrapped) { driver(stream, unwrapped...); }, arguments);
 }
 
-// Whether the kernels can read `values` as they are: aligned CuPy arrays of floats, on one device.
-bool are_plain(const py::tuple& values, bool skip_last) {
-  OperandDevices devices;
-  for (std::size_t i = 0; i < values.size() - skip_last; ++i) {
-    const py::handle value = values[i];
-    if (!py::type::handle_of(value).is(Cupy::get().ndarray)) return false;
-    const std::optional<Array> array = view_of(value);
-    if (!array || array->dtype > DType::bf16 || array->size() == 0) return false;
-  }
-  return !devices.other;
+template <class... Arguments>
+void bind(py::module_& m, const char* name, void (*driver)(cuda::Stream&, Arguments...)) {
+  m.def(name, [driver](const py::args& values) { launch<Arguments...>(values, driver); });
+}
+
+// Like the CPU's, but it keeps no plan: a GPU's choice also follows the arrays' addresses.
+py::cpp_function conv_kernel(const ConvProblem& problem, Pass pass, Activation activation,
+                             bool accumulate, const py::none& /*shared_weights*/) {
+  const auto run = [=](cuda::Stream& stream, const Array& result, const Array& first,
+                       const Array& second, const Array& bias, const Array& residual) {
+    const Epilogue epilogue{
+        .bias = bias, .residual = residual, .activation = activation, .accumulate = accumulate};
+    switch (pass) {
+      case Pass::forward:
+        return cuda::conv_forward(stream, problem, first, second, result, epilogue);
+      case Pass::backward_input:
+        return cuda::conv_backward_input(stream, problem, first, second, result, epilogue);
+      case Pass::backward_weight:
+        return cuda::conv_backward_weight(stream, problem, first, second, result, accumulate);
+    }
+  };
+  const auto call = [run](py::handle result, py::handle first, py::handle second, py::handle bias,
+                          py::handle residual) {
+    launch<Array, Array, Array, Array, Array>(py::make_tuple(result, first, second, bias, residual),
+                                              run);
+  };
+  return py::cpp_function(call, py::arg("result"), py::arg("first"), py::arg("second"),
+                          py::arg("bias") = py::none(), py::arg("residual") = py::none());
 }
 
 void bind_tuning(py::module_& m) {
@@ -62,28 +76,9 @@ void bind_tuning(py::module_& m) {
 }  // namespace
 
 PYBIND11_MODULE(_cuda, m) {
-  m.def("are_plain", are_plain);
   bind_tuning(m);
-  bind<py::handle>(m, "conv_forward", cuda::conv_forward);
-  bind<py::handle>(m, "conv_backward_input", cuda::conv_backward_input);
-  bind(m, "conv_backward_weight", cuda::conv_backward_weight);
-  bind(m, "apply_epilogue", cuda::apply_epilogue);
-  bind(m, "activation_backward", cuda::activation_backward);
-  bind(m, "bias_backward", cuda::bias_backward);
-  bind(m, "log_quantize", cuda::log_quantize);
-  bind(m, "mask_saturated", cuda::mask_saturated);
-  bind(m, "largest_magnitude", cuda::largest_magnitude);
-  bind(m, "pack_weights", cuda::pack_weights);
-  bind(m, "unpack_weights", cuda::unpack_weights);
-  bind(m, "packed_linear", cuda::packed_linear);
-  bind(m, "space2depth", cuda::space2depth);
-  bind(m, "depth2space", cuda::depth2space);
-  bind(m, "max_pool", cuda::max_pool);
-  bind(m, "max_pool_select", cuda::max_pool_select);
-  bind(m, "max_pool_backward", cuda::max_pool_backward);
-  bind(m, "avg_pool", cuda::avg_pool);
-  bind(m, "avg_pool_backward", cuda::avg_pool_backward);
-  bind(m, "ctc", cuda::ctc);
+  m.def("conv_kernel", conv_kernel);
+  for_each_kernel([&](const char* name, auto* driver) { bind(m, name, driver); });
 }
 
 }  // namespace convops::bindings

@@ -13,32 +13,13 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from .._devices import is_dask
-from .._dtypes import DType, native
-from .._operands import as_array, check_dtype, common_device
-from .._types import Array, Shape
+from .._base.dtypes import DType
+from .._base.types import Array, Shape
 
 Span: TypeAlias = tuple[int, int]
 Box: TypeAlias = Sequence[Span]
 # A function, and the box of each operand that it is called on.
 Block: TypeAlias = tuple[Callable[..., Array], Sequence[Box]]
-
-
-def as_lazy_operands(values: dict[str, Any], allow_complex: bool) -> list[Array]:
-    """Check the operands, of which some are Dask arrays, and make them all that."""
-    samples = {
-        name: as_array(name, meta_from_array(value) if is_dask(value) else value)
-        for name, value in values.items()
-    }
-    common_device(samples)
-    arrays = []
-    for name, value in values.items():
-        check_dtype(name, samples[name].dtype, allow_complex)
-        array = value if is_dask(value) else da.from_array(samples[name], -1, asarray=False)
-        if any(map(math.isnan, array.shape)):
-            raise ValueError(f"{name} has shape {array.shape}; call {name}.compute_chunk_sizes()")
-        arrays.append(array.astype(native(array.dtype)))
-    return arrays
 
 
 def edges(chunks: Sequence[int]) -> list[int]:
@@ -98,14 +79,14 @@ class _Reader:
             places.append(place)
         if len(pieces) == 1:
             return pieces[0]
-        return Task(None, _assemble, _lengths(box), tuple(places), *pieces)
+        return Task(None, _assemble, lengths(box), tuple(places), *pieces)
 
     def _piece(self, index: Shape, box: Box) -> Any:
         chunk = TaskRef((self._array.name, *index))
         shape = tuple(chunks[i] for chunks, i in zip(self._array.chunks, index, strict=True))
-        if _lengths(box) == shape:
+        if lengths(box) == shape:
             return chunk
-        if 2 * math.prod(_lengths(box)) > math.prod(shape):
+        if 2 * math.prod(lengths(box)) > math.prod(shape):
             return Task(None, _view, chunk, box)
         # A halo is a task of its own, so that it travels alone, and a copy, so that its chunk can
         # be dropped.
@@ -123,7 +104,7 @@ def _parts(edges: list[int], span: Span) -> Iterator[tuple[int, Span, Span]]:
         yield i, (low - edges[i], high - edges[i]), (low - start, high - start)
 
 
-def _lengths(box: Box) -> Shape:
+def lengths(box: Box) -> Shape:
     return tuple(stop - start for start, stop in box)
 
 

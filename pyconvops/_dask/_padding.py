@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._geometry import Window
-from .._types import Array
+from .._base.geometry import Window
+from .._base.types import Array
 from ._blocks import Block, Box, Span, cut_like, edges, from_blocks, spans
 
 

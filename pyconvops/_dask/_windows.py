@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from .._geometry import Window, ceil_div, extent
-from ._blocks import Box, Span, edges
+from .._base.geometry import Window, ceil_div, extent
+from .._base.types import Array
+from ._blocks import Box, Span, edges, spans
 
 
 class Axis(NamedTuple):
@@ -59,6 +60,16 @@ class Axis(NamedTuple):
 
 def axes_of(window: Window) -> list[Axis]:
     return [Axis(*fields) for fields in zip(*window, strict=True)]
+
+
+def output_grid(window: Window, inputs: Array, outputs: Array = None) -> list[list[Span]]:
+    """How the batch and the window's outputs are cut, to follow the chunks of these arrays."""
+    axes = zip(axes_of(window), inputs.chunks[2:], strict=True)
+    cuts = [edges(inputs.chunks[0]), *(axis.output_cuts(chunks) for axis, chunks in axes)]
+    if outputs is not None:
+        for axis, chunks in zip(cuts, (outputs.chunks[0], *outputs.chunks[2:]), strict=True):
+            axis += edges(chunks)
+    return list(map(spans, cuts, (inputs.shape[0], *window.outputs)))
 
 
 def restrict(window: Window, box: Box, of_outputs: bool) -> tuple[Box, Window]:

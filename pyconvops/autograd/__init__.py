@@ -19,7 +19,7 @@ from ._functions import (
     space2depth,
     tanh,
 )
-from ._gradients import grad
+from ._grad import grad
 from ._variable import Variable
 
 __all__ = [

@@ -5,41 +5,30 @@ from copy import deepcopy
 from itertools import accumulate
 from typing import Any, SupportsIndex
 
-from .._activations import as_activation
-from .._arguments import as_bool, as_choice, as_int, show
-from .._conv_plans import plan_conv, plan_deconv
-from .._dtypes import FLOAT32, FLOAT64, DType, arithmetic_type, is_complex, is_integer, result_type
-from .._errors import ShapeError
-from .._linear_plans import plan_linear
-from .._log_weights import LogWeights
-from .._plans import Plan
-from .._types import ActivationLike, Array, IntsLike, PaddingLike
-from . import _ops
-from ._ops.base import check_real
-from ._variable import Variable, apply, as_axes, as_variable, is_traced
+from .._base.activations import as_activation
+from .._base.arguments import show
+from .._base.dtypes import FLOAT64
+from .._base.errors import ShapeError
+from .._base.types import ActivationLike, Array, IntsLike, PaddingLike
+from .._functions.log_weights import LogWeights
+from .._ops import quantize
+from .._ops.activations import Activate
+from .._ops.copies import as_float
+from .._ops.ctc import CtcLoss, Spelling
+from .._ops.layers.conv import ConvOptions, DeconvOptions, conv_layer, deconv_layer
+from .._ops.layers.linear import linear_layer, quantized
+from .._ops.layers.packed import packed_linear
+from .._ops.layers.terms import forward
+from .._ops.pooling import AvgPool, MaxPool, Pooling
+from .._ops.rearrange import DepthProblem, DepthToSpace, SpaceToDepth
+from .._ops.shapes import Concatenate
+from .._ops.softmax import SoftmaxCrossEntropy
+from ._recorded import Recorded, as_recorded, is_traced
+from ._variable import Variable, as_axes, evaluate
 
 
-def _as_float(x: Variable, arithmetic: DType) -> Variable:
-    return apply(_ops.Cast(arithmetic), x) if is_integer(x.dtype) else x
-
-
-def _layer(
-    name: str, plan: Plan, x: Variable, w: Variable, b: Any, activation: Any, masked: bool = False
-) -> Variable:
-    operands = [x, w] if b is None else [x, w, as_variable("b", b)]
-    fused = as_activation(activation)
-    if plan.problem.log_quantize:
-        check_real(name, *(operand._spec for operand in operands))
-    any_complex = any(is_complex(operand.dtype) for operand in operands)
-    if any_complex and activation is not None:
-        raise TypeError(f"complex operands take no activation, got {show(activation)}")
-    op = _ops.Forward(
-        _ops.Layer.of(name, plan, any_complex, masked),
-        result_type(x._spec.dtype, plan.arithmetic, any_complex),
-        has_bias=b is not None,
-        activation=fused,
-    )
-    return apply(op, *(_as_float(operand, plan.arithmetic) for operand in operands))
+def _layer_operands(x: Any, w: Any, b: Any) -> tuple[Recorded, Recorded, Recorded | None]:
+    return as_recorded("x", x), as_recorded("w", w), None if b is None else as_recorded("b", b)
 
 
 def conv(
@@ -66,10 +55,10 @@ def conv(
     >>> w.grad
     array([[[3., 5.]]])
     """
-    x, w = as_variable("x", x), as_variable("w", w)
-    options = stride, padding, dilation, groups, cover_all, padding_mode
-    plan = plan_conv((x._spec.dtype, w._spec.dtype), algorithm, x.shape, w.shape, options)
-    return _layer("conv", plan, x, w, b, activation)
+    x, w, b = _layer_operands(x, w, b)
+    options = ConvOptions(stride, padding, dilation, groups, cover_all, padding_mode)
+    layer = conv_layer((x.dtype, w.dtype), x.shape, w.shape, options, algorithm)
+    return evaluate(forward(layer, x, w, b, activation))
 
 
 def deconv(
@@ -87,10 +76,10 @@ def deconv(
     algorithm: str = "auto",
 ) -> Variable:
     """`pyconvops.deconv`, with gradients."""
-    x, w = as_variable("x", x), as_variable("w", w)
-    options = stride, padding, dilation, groups, output_padding, output_size
-    plan = plan_deconv((x._spec.dtype, w._spec.dtype), algorithm, x.shape, w.shape, options)
-    return _layer("deconv", plan, x, w, b, activation)
+    x, w, b = _layer_operands(x, w, b)
+    options = DeconvOptions(stride, padding, dilation, groups, output_padding, output_size)
+    layer = deconv_layer((x.dtype, w.dtype), x.shape, w.shape, options, algorithm)
+    return evaluate(forward(layer, x, w, b, activation))
 
 
 def linear(
@@ -102,9 +91,9 @@ def linear(
     activation: ActivationLike = None,
 ) -> Variable:
     """`pyconvops.linear`, with gradients."""
-    x, w = as_variable("x", x), as_variable("w", w)
-    plan = plan_linear((x._spec.dtype, w._spec.dtype), x.shape, w.shape, batch_axes)
-    return _layer("linear", plan, x, w, b, activation)
+    x, w, b = _layer_operands(x, w, b)
+    layer = linear_layer((x.dtype, w.dtype), x.shape, w.shape, batch_axes)
+    return evaluate(forward(layer, x, w, b, activation))
 
 
 def quantized_linear(
@@ -120,40 +109,31 @@ def quantized_linear(
 
     Set `mask_saturated` for training. `LogWeights` are constants. There is no second derivative.
     """
-    x, masked = as_variable("x", x), as_bool("mask_saturated", mask_saturated)
-    if not isinstance(w, LogWeights):
-        w = as_variable("w", w)
-        plan = plan_linear((x._spec.dtype, w._spec.dtype), x.shape, w.shape, batch_axes, True)
-        return _layer("quantized_linear", plan, x, w, b, activation, masked)
-    operands = [x] if b is None else [x, as_variable("b", b)]
-    check_real("quantized_linear", *(operand._spec for operand in operands))
-    plan = plan_linear((x._spec.dtype, FLOAT32), x.shape, w.shape, batch_axes, True)
-    layer = _ops.Layer.of("quantized_linear", plan, mask_saturated=masked)
-    op = _ops.PackedLinear(layer, w, as_activation(activation))
-    return apply(op, *(_as_float(operand, plan.arithmetic) for operand in operands))
+    if isinstance(w, LogWeights):
+        operands, code_format = _layer_operands(x, w._codes, b), w._format
+        return evaluate(
+            packed_linear(*operands, code_format, batch_axes, activation, mask_saturated)
+        )
+    x, w, b = _layer_operands(x, w, b)
+    layer = linear_layer((x.dtype, w.dtype), x.shape, w.shape, batch_axes)
+    return evaluate(forward(quantized(layer, mask_saturated), x, w, b, activation))
 
 
 def log_quantize(
     x: Array, *, max_exponent: SupportsIndex = 0, min_exponent: SupportsIndex | None = None
 ) -> Variable:
     """`pyconvops.log_quantize`, with the straight-through gradient and no second derivative."""
-    least = None if min_exponent is None else as_int("min_exponent", min_exponent)
-    return apply(_ops.LogQuantize(as_int("max_exponent", max_exponent), least), as_variable("x", x))
-
-
-def _rearrange(name: str, x: Any, r: Any, order: Any) -> Variable:
-    op = _ops.Rearrange(name, as_int("r", r, 1), as_choice("order", order, ("dcr", "crd")))
-    return apply(op, as_variable("x", x))
+    return evaluate(quantize.log_quantize(as_recorded("x", x), max_exponent, min_exponent))
 
 
 def space2depth(x: Array, r: SupportsIndex, *, order: str = "dcr") -> Variable:
     """`pyconvops.space2depth`, with gradients."""
-    return _rearrange("space2depth", x, r, order)
+    return evaluate(SpaceToDepth(DepthProblem.of(r, order))(as_recorded("x", x)))
 
 
 def depth2space(x: Array, r: SupportsIndex, *, order: str = "dcr") -> Variable:
     """`pyconvops.depth2space`, with gradients."""
-    return _rearrange("depth2space", x, r, order)
+    return evaluate(DepthToSpace(DepthProblem.of(r, order))(as_recorded("x", x)))
 
 
 def max_pool(
@@ -166,9 +146,9 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Variable:
     """`pyconvops.max_pool`, with gradients."""
-    x = as_variable("x", x)
-    pooling = _ops.Pooling.of(x.shape, kernel_size, stride, padding, dilation, ceil_mode)
-    return apply(_ops.MaxPool(pooling), x)
+    x = as_recorded("x", x)
+    pooling = Pooling.of(x.shape, kernel_size, stride, padding, dilation, ceil_mode)
+    return evaluate(MaxPool(pooling)(x))
 
 
 def avg_pool(
@@ -182,11 +162,11 @@ def avg_pool(
     count_include_pad: bool = True,
 ) -> Variable:
     """`pyconvops.avg_pool`, with gradients."""
-    x = as_variable("x", x)
-    geometry = kernel_size, stride, padding, dilation, ceil_mode
-    counts = as_bool("count_include_pad", count_include_pad)
-    op = _ops.AvgPool(_ops.Pooling.of(x.shape, *geometry, count_padding=counts))
-    return apply(op, _as_float(x, FLOAT64))
+    x = as_recorded("x", x)
+    pooling = Pooling.of(
+        x.shape, kernel_size, stride, padding, dilation, ceil_mode, count_include_pad
+    )
+    return evaluate(AvgPool(pooling)(as_float(x, FLOAT64)))
 
 
 def ctc_loss(
@@ -208,8 +188,8 @@ def ctc_loss(
     options["blank"] = blank
     if traced or is_traced(logits):  # a plan reads the options later, when they may have changed
         options = deepcopy(options)
-    op = _ops.CtcLoss(options, tuple(traced))
-    return apply(op, as_variable("logits", logits), *traced.values())
+    op = CtcLoss(Spelling(options, tuple(traced)))
+    return evaluate(op(as_float(as_recorded("logits", logits), FLOAT64), *traced.values()))
 
 
 def softmax_cross_entropy(logits: Array, labels: Array) -> Variable:
@@ -227,8 +207,8 @@ def softmax_cross_entropy(logits: Array, labels: Array) -> Variable:
     >>> round(float(ag.softmax_cross_entropy([[0.0, 0.0]], [1])), 4)
     0.6931
     """
-    operands = as_variable("logits", logits), as_variable("labels", labels)
-    return apply(_ops.SoftmaxCrossEntropy(), *operands)
+    operands = as_recorded("logits", logits), as_recorded("labels", labels)
+    return evaluate(SoftmaxCrossEntropy()(*operands))
 
 
 def concatenate(xs: Sequence[Array], axis: SupportsIndex = 0) -> Variable:
@@ -240,7 +220,7 @@ def concatenate(xs: Sequence[Array], axis: SupportsIndex = 0) -> Variable:
     >>> ag.concatenate([ag.Variable([1.0]), [2.0, 3.0]])
     Variable(array([1., 2., 3.]))
     """
-    parts = [as_variable(f"xs[{i}]", x) for i, x in enumerate(xs)]
+    parts = [as_recorded(f"xs[{i}]", x) for i, x in enumerate(xs)]
     if not parts:
         raise ShapeError("xs must hold at least one array")
     shapes = [part.shape for part in parts]
@@ -248,12 +228,12 @@ def concatenate(xs: Sequence[Array], axis: SupportsIndex = 0) -> Variable:
     if len({(len(shape), shape[:along], shape[along + 1 :]) for shape in shapes}) > 1:
         raise ShapeError(f"the shapes in xs may differ only along axis {along}, got {show(shapes)}")
     bounds = (0, *accumulate(shape[along] for shape in shapes))
-    return apply(_ops.Concatenate(along, bounds), *parts)
+    return evaluate(Concatenate(along, bounds)(*parts))
 
 
 def _activate(x: Any, activation: ActivationLike) -> Variable:
-    op, x = _ops.Activate(as_activation(activation)), as_variable("x", x)
-    return apply(op, _as_float(x, arithmetic_type(x.dtype)))
+    op, x = Activate(as_activation(activation)), as_recorded("x", x)
+    return evaluate(op(as_float(x, FLOAT64)))
 
 
 def relu(x: Array) -> Variable:

@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import show
-from .._cpu import are_plain
-from .._devices import is_cupy
-from .._dtypes import is_float
-from .._log_weights import LogWeights
-from .._types import Array
+from .._arrays.devices import is_cupy
+from .._arrays.operands import addressable
+from .._base.arguments import show
+from .._base.dtypes import is_float
+from .._base.types import Array
+from .._functions.log_weights import LogWeights
 from ..autograd import Variable
-from ..autograd._specs import addressable
-from ..autograd._variable import value_of
+from ..autograd._recorded import value_of
 
 
 def is_array(value: Any) -> bool:
@@ -23,8 +22,6 @@ def is_array(value: Any) -> bool:
 
 
 def as_array(name: int | str, value: Any) -> Array:
-    if are_plain((value,), False):
-        return value
     is_variable = isinstance(value, Variable)
     return addressable(value.data if is_variable else value_of(f"argument {name}", value))
 

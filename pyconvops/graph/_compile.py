@@ -8,16 +8,15 @@ from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any, SupportsIndex, TypeAlias
 
-from .._arguments import as_int, show
-from .._types import Array
+from .._arrays.specs import filled, spec_of
+from .._base.arguments import as_int, show
+from .._base.types import Array
 from ..autograd import Variable
-from ..autograd._specs import filled, spec_of
-from ..autograd._tracing import this_thread
-from ..autograd._variable import is_traced
+from ..autograd._recorded import Recorded, is_traced, this_thread
 from ._arguments import as_array, as_inner_argument, is_array, static_key
 from ._plan import Plan
 from ._programs import Program, Programs
-from ._trace import flatten, trace_function, with_gradients
+from ._trace import Trace, flatten, trace_function, with_gradients
 
 MAX_PLANS = 32
 # Of instances that cannot be referred to weakly, and which their plans therefore keep alive.
@@ -40,7 +39,7 @@ class _Runner:
         if this_thread.tracer or any(map(is_traced, given.values())):
             return self._inline(given)
         program, arrays = self._find(given)
-        return program.run(arrays)
+        return self._programs.run(program, arrays)
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The plan that a call with these arguments runs."""
@@ -61,11 +60,11 @@ class _Runner:
         )
         return program, [*arrays.values(), *closed_over]
 
-    def _trace(self, given: _Given, arrays: _Given) -> Program:
+    def _trace(self, given: _Given, arrays: _Given) -> Trace:
         def on_placeholders(*placeholders: Variable) -> Any:
             return self._evaluate(given | dict(zip(arrays, placeholders, strict=True)))
 
-        return Program(*trace_function(on_placeholders, list(map(spec_of, arrays.values()))))
+        return trace_function(on_placeholders, list(map(spec_of, arrays.values())))
 
     def _inline(self, given: _Given) -> Any:
         """Run as a part of the caller's trace, which may differentiate the results."""
@@ -75,12 +74,12 @@ class _Runner:
         passed = [value for value in given.values() if isinstance(value, Variable)]
         if tracer is None or tracer.depends_on_arguments(passed):
             return result
-        results: list[Variable] = []
+        results: list[Recorded] = []
         nest = flatten(result, results)
         if tracer.depends_on_arguments(results):
             return result
         # What the caller's arguments have no part in comes as new arrays, as from any other call.
-        return nest([filled(x._spec.compact(), x.data) for x in results])
+        return nest([filled(x._spec.compact(), tracer.data_of(x)) for x in results])
 
     def _evaluate(self, given: _Given, is_nested: bool = False) -> Any:
         """Call `fn`, whose arrays have become Variables, and add the gradients."""

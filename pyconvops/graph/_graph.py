@@ -1,19 +1,11 @@
-"""A traced function, and the one way in which passes change it."""
+"""A traced function, and the one way in which rewrites change it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
-from ..autograd._nodes import Node, trace
-from ..autograd._ops import Op
-from ..autograd._specs import Spec
-
-
-@dataclass(frozen=True)
-class SecondResult(Op):
-    """The other array that its operand's kernel writes."""
-
-    name = "second"
+from .._arrays.specs import Spec
+from .._ops.nodes import Node, operands_first, trace
+from .._ops.running import Step, steps_of
 
 
 class Graph:
@@ -31,17 +23,21 @@ class Graph:
         schedule: Iterable[Node] = (),
     ) -> None:
         self.inputs, self.outputs, self.results = inputs, outputs, results
-        live = _operands_first(outputs)
-        self.nodes = list(_operands_first([*(node for node in schedule if node in live), *outputs]))
+        live = operands_first(outputs)
+        self.nodes = list(operands_first([*(node for node in schedule if node in live), *outputs]))
 
     @property
-    def steps(self) -> list[Node]:
-        """The nodes for which a kernel runs."""
-        return [node for node in self.nodes if node.is_step and node.op != SecondResult()]
+    def written(self) -> list[Node]:
+        """The nodes that kernels write."""
+        return [node for node in self.nodes if node.is_written]
+
+    @property
+    def steps(self) -> list[Step]:
+        return steps_of(self.nodes)
 
     @property
     def ops(self) -> list[str]:
-        return [node.op.name for node in self.steps if node.op]
+        return [step.op.name for step in self.steps]
 
     def uses(self) -> Counter[Node]:
         """How often each node is an operand or an output."""
@@ -74,18 +70,3 @@ def base_of(node: Node) -> Node:
     while node.is_view:
         (node,) = node.operands
     return node
-
-
-def _operands_first(roots: Iterable[Node]) -> dict[Node, None]:
-    """The roots and all that they depend on, as an ordered set."""
-    done: dict[Node, None] = {}
-    for root in roots:
-        stack = [(root, iter(root.operands))]
-        while stack:
-            operands = stack[-1][1]
-            operand = next((x for x in operands if x not in done), None)
-            if operand is None:
-                done[stack.pop()[0]] = None
-            else:
-                stack.append((operand, iter(operand.operands)))
-    return done

@@ -4,25 +4,32 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from itertools import count
+from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._types import Array
-from ._graph import Graph
-from ._passes import optimize
-from ._passes.folding import Folded, OutOfRangeError
+from .._base.types import Array
+from ._arenas import ArenaPool
+from ._constants import ConstantPool
 from ._plan import Plan
-from ._trace import Nest
-from ._tracer import Closure
+from ._rewrites import optimize
+from ._rewrites.folding import Folded, OutOfRangeError
+from ._trace import Trace
+
+# Different image sizes may want the weights packed differently. Once all those forms take this many
+# times the weights, the programs that ran longest ago let go of theirs, except for the latest few.
+_MAX_PACKED_SHARE, _ALWAYS_READY = 4, 2
 
 
 class Program:
     """A trace that is ready to run."""
 
-    def __init__(self, graph: Graph, nest: Nest, closure: Closure) -> None:
-        self._nest, self.closure, self.last_used = nest, closure, 0
-        optimized = optimize(graph)
-        self.plan = Plan(optimized)
+    def __init__(self, trace: Trace, constants: ConstantPool, arenas: ArenaPool) -> None:
+        self._nest, self.closure, self.last_used = trace.nest, trace.closure, 0
+        self._constants, self._arenas = constants, arenas
+        graph = constants.share(trace.graph)
+        optimized = optimize(graph, constants)
+        self.plan = Plan(optimized, arenas)
         # A call's own weights may be too large or too small to take in a scale. Such a call runs a
         # second plan, which is made from the graph when it is first needed.
         may_fail = any(isinstance(node.op, Folded) for node in optimized.nodes)
@@ -36,19 +43,28 @@ class Program:
             results = self._unfolded_plan()._run(arrays)
         return self._nest(results)
 
+    def release_kernels(self) -> None:
+        for plan in filter(None, (self.plan, self._unfolded)):
+            plan._release_kernels()
+
     def _unfolded_plan(self) -> Plan:
         if self._unfolded is None:
             assert self._graph is not None
-            self._unfolded = Plan(optimize(self._graph, fold_inputs=False))
+            optimized = optimize(self._graph, self._constants, fold_inputs=False)
+            self._unfolded = Plan(optimized, self._arenas)
         return self._unfolded
 
 
 class Programs:
-    """The programs that were used most recently. One thread at a time adds to them."""
+    """The programs that were used most recently, with the constants and arenas that they share.
+
+    One thread at a time adds to them.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity, self._clock = capacity, count()
         self._by_key: dict[Hashable, Program] = {}
+        self._constants, self._arenas = ConstantPool(), ArenaPool()
 
     def find(self, key: Hashable) -> tuple[Program, list[Array]] | None:
         """The program and the arrays that it closes over, unless it is missing or out of date."""
@@ -58,15 +74,33 @@ class Programs:
         program.last_used = next(self._clock)
         return program, arrays
 
-    def add(self, key: Hashable, make: Callable[[], Program]) -> tuple[Program, list[Array]]:
+    def add(self, key: Hashable, trace: Callable[[], Trace]) -> tuple[Program, list[Array]]:
         """What `find` gives once there is a program, which another thread may have made by now."""
         with _locks.setdefault(self, threading.RLock()):
             while (found := self.find(key)) is None:
-                program, programs = make(), self._by_key
+                program, programs = self._new_program(trace()), self._by_key
                 if key not in programs and len(programs) >= self._capacity:
                     del programs[min(programs.items(), key=lambda item: item[1].last_used)[0]]
                 programs[key] = program
             return found
+
+    def run(self, program: Program, arrays: Sequence[Array]) -> Any:
+        was_ready = program.plan._is_ready
+        result = program.run(arrays)
+        if not was_ready:
+            self._limit_packed_weights()
+        return result
+
+    def _new_program(self, trace: Trace) -> Program:
+        known = [program.closure for program in self._by_key.values()]
+        closure = trace.closure.sharing_snapshots(known)
+        return Program(trace._replace(closure=closure), self._constants, self._arenas)
+
+    def _limit_packed_weights(self) -> None:
+        for program in sorted(self._by_key.values(), key=attrgetter("last_used"))[:-_ALWAYS_READY]:
+            if self._constants.packed_share() <= _MAX_PACKED_SHARE:
+                return
+            program.release_kernels()
 
 
 # A forked child makes new locks, since the threads that held the old ones do not exist there.

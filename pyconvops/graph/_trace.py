@@ -2,24 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter, itemgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from .._arguments import show
-from .._errors import ShapeError
+from .._arrays.specs import Spec
+from .._base.arguments import show
+from .._base.errors import ShapeError
+from .._ops.nodes import Node
 from ..autograd import Variable, grad
-from ..autograd._nodes import Node
-from ..autograd._specs import Spec
-from ..autograd._variable import as_node, as_variable, record
+from ..autograd._recorded import Recorded, as_node, as_recorded, value_of
+from ._constants import with_private_constants
 from ._graph import Graph
-from ._tracer import Closure, Tracer, with_private_constants
+from ._tracer import Closure, Tracer
 
 # From a flat list of results to what the function's caller gets.
 Nest: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
+class Trace(NamedTuple):
+    graph: Graph
+    nest: Nest
+    closure: Closure
+
+
 def placeholder(spec: Spec) -> Variable:
     """What the traced function gets in place of an array."""
-    return Variable(record(Node(spec)))
+    return Variable(Recorded._of(Node(spec)))
 
 
 def with_gradients(
@@ -29,13 +36,15 @@ def with_gradients(
         raise ShapeError(
             f"grad needs fn to return one scalar, but it returned {len(result)} values"
         )
-    loss = as_variable("the result of fn", result)
+    loss = result
+    if not isinstance(loss, Variable):
+        loss = Variable._of(value_of("the result of fn", result))
     if loss._spec.size != 1:
         raise ShapeError(f"grad needs fn to return a scalar, but its result has shape {loss.shape}")
     return loss, grad(loss, xs, create_graph=create_graph)
 
 
-def flatten(result: Any, variables: list[Variable]) -> Nest:
+def flatten(result: Any, variables: list[Recorded]) -> Nest:
     """Append the values in `result` to `variables`."""
     if isinstance(result, (tuple, list)):
         parts = [flatten(item, variables) for item in result]
@@ -43,7 +52,7 @@ def flatten(result: Any, variables: list[Variable]) -> Nest:
         return lambda values: make([part(values) for part in parts])
     if isinstance(result, dict):
         raise TypeError(f"fn must return one value or a tuple, got {show(result)}")
-    variables.append(as_variable("the result of fn", result))
+    variables.append(as_recorded("the result of fn", result))
     return itemgetter(len(variables) - 1)
 
 
@@ -51,7 +60,7 @@ def trace_graph(
     arguments: Sequence[Variable], result: Any, tracer: Tracer | None = None
 ) -> tuple[Graph, Nest]:
     """The graph that computes `result`. Its inputs are the arguments, and then the tracer's."""
-    variables: list[Variable] = []
+    variables: list[Recorded] = []
     nest = flatten(result, variables)
     outputs = tuple(map(as_node, variables))
     inputs = (*map(as_node, arguments), *(tracer.inputs if tracer else ()))
@@ -63,7 +72,7 @@ def trace_graph(
     return Graph(inputs, outputs, graph.results, schedule), nest
 
 
-def trace_function(fn: Callable[..., Any], specs: Sequence[Spec]) -> tuple[Graph, Nest, Closure]:
+def trace_function(fn: Callable[..., Any], specs: Sequence[Spec]) -> Trace:
     """Trace a function that takes a Variable for each spec.
 
     Variables that a first call sets up are closed over from then on, which takes a second trace.
@@ -75,7 +84,7 @@ def trace_function(fn: Callable[..., Any], specs: Sequence[Spec]) -> tuple[Graph
         closure = tracer.closure()
         if not (tracer.release_kept() or has_initialized):
             break
-    return with_private_constants(graph), nest, closure
+    return Trace(with_private_constants(graph, closure.seen_arrays), nest, closure)
 
 
 def _trace_once(fn: Callable[..., Any], specs: Sequence[Spec]) -> tuple[Tracer, Graph, Nest]:

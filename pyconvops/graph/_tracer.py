@@ -4,29 +4,52 @@ An array is a constant. A Variable from outside is one more input of the graph, 
 reads anew.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from .._types import Array
-from ..autograd import Variable
-from ..autograd._nodes import Node, compute, constant_node
-from ..autograd._specs import Spec, addressable, spec_of
-from ..autograd._tracing import this_thread
+from .._arrays.operands import addressable
+from .._arrays.specs import Spec, spec_of
+from .._base.types import Array
+from .._ops.nodes import Node, constant_node
+from .._ops.running import compute
+from ..autograd._recorded import Recorded, this_thread
 from ._graph import Graph, base_of
-from ._passes.cleanup import folded
-from ._snapshots import Snapshot, is_small, private_copy
+from ._rewrites.cleanup import folded
+from ._snapshots import Snapshot, is_small
 
 
 class Closure(NamedTuple):
     """The Variables that a function closes over, and what its graph takes for granted of them."""
 
-    inputs: list[tuple[Variable, Spec]]
+    inputs: list[tuple[Recorded, Spec]]
     # Python has seen these values, so they may have steered it or gone into constants.
-    seen_data: list[tuple[Variable, Snapshot]]
-    seen_grads: list[tuple[Variable, Snapshot]]
+    seen_data: list[tuple[Recorded, Snapshot]]
+    seen_grads: list[tuple[Recorded, Snapshot]]
+
+    @property
+    def seen_arrays(self) -> list[Array]:
+        snapshots = (snapshot for _, snapshot in (*self.seen_data, *self.seen_grads))
+        return [snapshot.array for snapshot in snapshots if snapshot.is_array]
+
+    def sharing_snapshots(self, others: Iterable["Closure"]) -> "Closure":
+        """With the snapshots of other closures in the place of its own, where those still match."""
+        known: defaultdict[int, set[Snapshot]] = defaultdict(set)
+        for other in others:
+            for _, snapshot in other.seen_data + other.seen_grads:
+                known[id(snapshot.array)].add(snapshot)
+
+        def shared(variable: Recorded, own: Snapshot) -> tuple[Recorded, Snapshot]:
+            return variable, next((x for x in known[id(own.array)] if x.matches(own.array)), own)
+
+        return self._replace(
+            seen_data=list(starmap(shared, self.seen_data)),
+            seen_grads=list(starmap(shared, self.seen_grads)),
+        )
 
     def arrays(self) -> list[Array] | None:
         """The inputs as they are now, or None if the function must be traced again."""
@@ -46,7 +69,7 @@ class Closure(NamedTuple):
 
 @dataclass
 class _ClosedOver:
-    variable: Variable
+    variable: Recorded
     array: Array  # that it held when the function first used it
     node: Node
     value: Array  # the node, unless the function has assigned something else
@@ -54,13 +77,13 @@ class _ClosedOver:
 
 
 class Tracer:
-    """One trace of a function. `autograd._tracing.Tracer` describes what Variables ask of it."""
+    """One trace of a function. `autograd._recorded.Tracer` describes what Variables ask of it."""
 
     def __init__(self) -> None:
-        self._own: WeakValueDictionary[int, Variable] = WeakValueDictionary()
+        self._own: WeakValueDictionary[int, Recorded] = WeakValueDictionary()
         self._closed_over: dict[int, _ClosedOver] = {}
         self._inputs: dict[Node, _ClosedOver] = {}
-        self._seen_grads: dict[int, tuple[Variable, Snapshot]] = {}
+        self._seen_grads: dict[int, tuple[Recorded, Snapshot]] = {}
         self._watched: dict[Hashable, Snapshot] = {}
         self._known: dict[Node, bool] = {}
         self._computed: dict[Node, Array] = {}  # for Python, which may write into them
@@ -73,31 +96,31 @@ class Tracer:
         finally:
             this_thread.tracer = outer
 
-    def adopt(self, variable: Variable) -> None:
+    def adopt(self, variable: Recorded) -> None:
         self._own[id(variable)] = variable
 
-    def value_of(self, variable: Variable) -> Array:
+    def value_of(self, variable: Recorded) -> Array:
         if self._is_outer(variable):
             return self._close_over(variable).value
         if type(node := variable._stored) is Node and base_of(node) in self._computed:
             variable._stored = self._array_of(node)
         return variable._stored
 
-    def assign(self, variable: Variable, value: Array) -> None:
+    def assign(self, variable: Recorded, value: Array) -> None:
         if self._is_outer(variable):
             outer = self._close_over(variable)
             outer.value = outer.node if value is outer.array else value
         else:
             variable._stored = value
 
-    def data_of(self, variable: Variable) -> Array:
+    def data_of(self, variable: Recorded) -> Array:
         value = self.value_of(variable)
         return self._array_of(value) if type(value) is Node and self._is_known(value) else value
 
-    def depends_on_arguments(self, variables: Iterable[Variable]) -> bool:
+    def depends_on_arguments(self, variables: Iterable[Recorded]) -> bool:
         return any(type(x) is Node and not self._is_known(x) for x in map(self.value_of, variables))
 
-    def grad_of(self, variable: Variable) -> Array:
+    def grad_of(self, variable: Recorded) -> Array:
         if self._is_outer(variable) and id(variable) not in self._seen_grads:
             self._seen_grads[id(variable)] = variable, Snapshot(variable._grad)
         return variable._grad
@@ -155,10 +178,10 @@ class Tracer:
         for snapshot in self._watched.values():
             _check_array(snapshot)
 
-    def _is_outer(self, variable: Variable) -> bool:
+    def _is_outer(self, variable: Recorded) -> bool:
         return id(variable) not in self._own and type(variable._stored) is not Node
 
-    def _close_over(self, variable: Variable) -> _ClosedOver:
+    def _close_over(self, variable: Recorded) -> _ClosedOver:
         if id(variable) not in self._closed_over:
             array = variable._stored
             node = Node(spec_of(addressable(array)))
@@ -195,7 +218,7 @@ class Tracer:
             outer.seen = outer.seen or Snapshot(outer.array)
             return outer.array
         if node.op and node.is_view:
-            return compute(node.op, [self._array_of(node.operands[0])], node.spec)
+            return compute(node.op, [self._array_of(node.operands[0])])
 
         def rule(_: Node, x: Node) -> Node:
             return constant_node(self._array_of(x)) if x in self._inputs else folded(x)
@@ -203,21 +226,6 @@ class Tracer:
         if node not in self._computed:
             self._computed[node] = Graph((), (node,), ()).rewrite(rule).outputs[0].constant
         return self._computed[node]
-
-
-def with_private_constants(graph: Graph) -> Graph:
-    """Copy the small constants, since the next trace may write into the same arrays."""
-    copies: dict[Hashable, Node] = {}
-
-    def rule(_: Node, node: Node) -> Node:
-        if not (node.is_constant and is_small(node.constant)):
-            return node
-        place = node.spec, node.spec.device.address(node.constant)
-        if place not in copies:
-            copies[place] = constant_node(private_copy(node.constant))
-        return copies[place]
-
-    return graph.rewrite(rule)
 
 
 def _check_array(snapshot: Snapshot) -> None:

@@ -12,6 +12,7 @@ from gradient_checks import assert_close, host, normal, normal_last
 import pyconvops as co
 from pyconvops import _cpu, graph
 from pyconvops import autograd as ag
+from pyconvops._ops.layers.layer import Pass
 
 
 @pytest.fixture
@@ -19,15 +20,19 @@ def kernel_calls(monkeypatch):
     """The name of each call of a gradient kernel, and whether it accumulated."""
     calls = []
 
-    def spy(name, accumulates):
-        kernel = getattr(_cpu, name)
-        monkeypatch.setattr(
-            _cpu, name, lambda *a: calls.append((name, accumulates(a))) or kernel(*a)
-        )
+    conv_kernel, bias_backward = _cpu.conv_kernel, _cpu.bias_backward
 
-    spy("conv_backward_input", lambda arguments: arguments[4][3])
-    spy("conv_backward_weight", lambda arguments: arguments[4])
-    spy("bias_backward", lambda arguments: arguments[3])
+    def spied_conv_kernel(problem, which, activation, accumulate, weights):
+        kernel = conv_kernel(problem, which, activation, accumulate, weights)
+        call = f"conv_{which.name.lower()}", accumulate
+        return kernel if which == Pass.FORWARD else lambda *a: calls.append(call) or kernel(*a)
+
+    def spied_bias_backward(*arguments):
+        calls.append(("bias_backward", arguments[-1]))
+        bias_backward(*arguments)
+
+    monkeypatch.setattr(_cpu, "conv_kernel", spied_conv_kernel)
+    monkeypatch.setattr(_cpu, "bias_backward", spied_bias_backward)
     return calls
 
 

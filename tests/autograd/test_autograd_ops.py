@@ -12,8 +12,8 @@ from layer_strategies import FLOATS, LAYOUTS, is_channels_last
 
 import pyconvops as co
 from pyconvops import autograd as ag
-from pyconvops.autograd._ops import Reshape, Slice
-from pyconvops.autograd._specs import spec_of
+from pyconvops._arrays.specs import spec_of
+from pyconvops._ops.shapes import Reshape, Slice
 
 IMAGES = (2, 4, 6, 6)
 CONV, DECONV = [IMAGES, (6, 4, 3, 3), (6,)], [IMAGES, (4, 3, 3, 2), (3,)]
@@ -177,7 +177,7 @@ def test_quantized_linear_has_the_backward_function_s_gradients(masked, activati
     x, w, b, gy = operands([(5, 8), (3, 8), (3,), (5, 3)], dtype=np.float32)
     vx, vw, vb = (ag.Variable(put(array)) for array in (x, w, b))
     if packed:
-        vw = co._log_weights.pack_log_weights(put(w))
+        vw = co._functions.log_weights.pack_log_weights(put(w))
         w = host(vw.unpack())
     y = ag.quantized_linear(vx, vw, vb, activation=activation, mask_saturated=masked)
     assert_close(y, co.quantized_linear(x, w, b, activation=activation))

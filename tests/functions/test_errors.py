@@ -9,7 +9,8 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import pyconvops as co
-from pyconvops import ShapeError, _devices
+from pyconvops import ShapeError
+from pyconvops._arrays import devices as _devices
 
 ones = np.ones
 X, W, Y = (1, 4, 6, 6), (4, 4, 3, 3), (1, 4, 4, 4)
@@ -167,7 +168,8 @@ def test_shape_error_is_both_kinds_and_can_cross_processes():
 
 def test_a_cupy_array_without_the_cuda_kernels_says_how_to_get_them(monkeypatch):
     class OnGpu:
-        device = SimpleNamespace(id=0)
+        device, data = SimpleNamespace(id=0), SimpleNamespace(ptr=0)
+        dtype, shape, strides = np.dtype(float), (), ()
 
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=OnGpu))
     monkeypatch.setattr(_devices, "has_cuda", lambda: False)

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from quantize_reference import quantize
 
 import pyconvops as co
-from pyconvops._transfers import download
+from pyconvops._arrays.transfers import download
 
 any_device = pytest.mark.any_device
 bit_widths = st.sampled_from([4, 8])

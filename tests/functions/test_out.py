@@ -23,7 +23,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
 import pyconvops as co
-from pyconvops import _layout
+from pyconvops._base import layout as _layout
 
 each_layer = pytest.mark.parametrize("layer", EXAMPLES, ids=lambda layer: layer.name)
 

@@ -12,7 +12,7 @@ from layer_strategies import EXAMPLES, FLOATS, example_operands, layers, operand
 from numpy.testing import assert_array_equal
 
 import pyconvops as co
-from pyconvops import _layers
+from pyconvops._functions import dispatch
 
 
 def passes(layer, x, w, b, gy):
@@ -36,10 +36,11 @@ def test_the_second_call_is_like_the_first(layer, data):
 
 @pytest.mark.parametrize("layer", EXAMPLES[:2], ids=lambda layer: layer.name)
 def test_the_second_call_is_not_checked_again(layer, monkeypatch):
-    calls = list(passes(layer, *example_operands(layer)))
+    x, w, b, gy = example_operands(layer)
+    calls = [*passes(layer, x, w, b, gy), lambda: layer.call("_backward", gy, x, w).w]
     for _ in range(2):  # the table of known calls may fill up and be cleared on the way
         expected = [call() for call in calls]
-    monkeypatch.setattr(_layers, "target", None)
+    monkeypatch.setattr(dispatch, "as_operands", None)
     for call, result in zip(calls, expected, strict=True):
         assert_array_equal(call(), result)
 
@@ -98,3 +99,38 @@ def test_other_arrays_keep_numpys_allocator():
         co.conv(np.ones((1, 1, 1)), np.ones((1, 1, 1)), padding=2**46)
     assert core.multiarray.get_handler_name(large_result()) == "pyconvops"
     assert core.multiarray.get_handler_name(np.empty(100_000)) == "default_allocator"
+
+
+def test_one_array_in_two_roles_is_not_remembered_as_one():
+    x, w = np.arange(3.0).reshape(1, 1, 3), np.ones((1, 1, 3))
+    assert [co.conv(x, x).item(), co.conv(x, w).item(), co.conv(w=w, x=w).item()] == [5, 3, 3]
+    assert [co.linear(w=x[0], x=np.eye(3)).shape for _ in range(2)] == [(3, 1)] * 2
+
+
+def test_outs_that_interleave_do_not_let_through_outs_that_overlap():
+    gy, x, w, both = np.ones((2, 2)), np.ones((2, 2)), np.ones((2, 2)), np.zeros((2, 6))
+    co.linear_backward(gy, x, w, out=(both[:, 0:4:2], both[:, 1:5:2], None))
+    with pytest.raises(ValueError, match=r"out\[0\] and out\[1\] overlap"):
+        co.linear_backward(gy, x, w, out=(both[:, 0:4:2], both[:, 2:6:2], None))
+
+
+def test_labels_are_read_every_time():
+    logits, labels = np.log([[[0.5, 0.3, 0.2]]]), [[1]]
+    first = co.ctc_loss(logits, labels)
+    labels[0][0] = 2
+    losses = [first, co.ctc_loss(logits, labels), co.ctc_loss(logits, [[1]])]
+    np.testing.assert_allclose(np.exp(-np.ravel(losses)), [0.3, 0.2, 0.3])
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ((), {}, "missing 2 required positional arguments: 'x' and 'w'"),
+        ((1, 2, 3, 4), {}, "takes from 2 to 3 positional arguments but 4 were given"),
+        ((1, 2), {"x": 1}, "got multiple values for argument 'x'"),
+        ((1, 2), {"strides": 1}, "got an unexpected keyword argument 'strides'"),
+    ],
+)
+def test_a_call_that_does_not_fit_the_signature_gets_pythons_own_error(args, kwargs, message):
+    with pytest.raises(TypeError, match=rf"conv\(\) {message}"):
+        co.conv(*args, **kwargs)

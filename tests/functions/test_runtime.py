@@ -7,8 +7,8 @@ import threadpoolctl
 from fresh_python import run_code, run_python
 
 import pyconvops as co
-from pyconvops import _runtime
-from pyconvops._cpu_count import cgroup_quotas, usable_cpus
+from pyconvops._functions import runtime as _runtime
+from pyconvops._functions.cpu_count import cgroup_quotas, usable_cpus
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from gradient_checks import normal, traced
 
 from pyconvops import autograd as ag
 from pyconvops import graph
-from pyconvops.graph._passes.cleanup import clean_up
-from pyconvops.graph._passes.contiguity import make_contiguous
+from pyconvops.graph._rewrites.cleanup import clean_up
+from pyconvops.graph._rewrites.contiguity import make_contiguous
 
 X, W = normal(2, 4, 8, 8), normal(4, 4, 3, 3)
 

@@ -6,7 +6,7 @@ from gradient_checks import assert_as_eager, normal, normal_last, traced
 
 from pyconvops import autograd as ag
 from pyconvops import graph
-from pyconvops.graph._passes.contiguity import make_contiguous
+from pyconvops.graph._rewrites.contiguity import make_contiguous
 
 X, W = normal(2, 4, 4, 8), normal(4, 4, 3, 3)
 WANT_DENSE = {
@@ -57,7 +57,7 @@ def test_gradient_ops_follow_the_forward_op():
     def fn(x, w):
         return ag.conv(x[..., ::2], w, activation="tanh").sum()
 
-    steps = {n.op.name: n for n in make_contiguous(traced(fn, X, W, grad=(1,))).steps}
+    steps = {n.op.name: n for n in make_contiguous(traced(fn, X, W, grad=(1,))).written}
     assert steps["conv_backward_weight"].operands[1] is steps["conv+tanh"].operands[0]
     assert steps["tanh_backward"].operands[1] is steps["conv+tanh"]
     step = graph.compile(fn, grad=(1,))
@@ -70,6 +70,6 @@ def test_both_gradients_share_a_dense_gy():
         return (ag.concatenate([ag.conv(x, w, padding=1), x], 1) * r).sum()
 
     result = make_contiguous(traced(fn, X, W, np.ones((2, 8, 4, 8)), grad=(0, 1)))
-    first, second = (node for node in result.steps if node.op.name.startswith("conv_backward"))
+    first, second = (node for node in result.written if node.op.name.startswith("conv_backward"))
     assert first.operands[0] is second.operands[0]
     assert first.operands[0].op.name == "contiguous"

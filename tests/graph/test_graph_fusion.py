@@ -8,8 +8,9 @@ from gradient_checks import assert_as_eager, host, normal, traced
 
 from pyconvops import autograd as ag
 from pyconvops import graph
-from pyconvops.graph._passes.cleanup import clean_up
-from pyconvops.graph._passes.fusion import fuse
+from pyconvops.graph._rewrites.bias_gradients import join_bias_gradients
+from pyconvops.graph._rewrites.cleanup import clean_up
+from pyconvops.graph._rewrites.fusion import fuse
 
 X, W, B = normal(2, 4, 8, 8), normal(4, 4, 3, 3), normal(4)
 GAMMA, BETA, MEAN = (normal(4, 1, 1, seed=seed) for seed in range(3))
@@ -18,7 +19,7 @@ GAMMA, BETA, MEAN = (normal(4, 1, 1, seed=seed) for seed in range(3))
 def ops(fn, *arrays, grad=None):
     """The ops after fusion, once the compiled function has been found right."""
     assert_as_eager(graph.compile(fn, grad), fn, arrays, grad)
-    return clean_up(fuse(clean_up(traced(fn, *arrays, grad=grad)))).ops
+    return clean_up(join_bias_gradients(fuse(clean_up(traced(fn, *arrays, grad=grad))))).ops
 
 
 def conv(x, w=W, b=None, **options):

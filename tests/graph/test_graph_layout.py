@@ -5,8 +5,8 @@ from gradient_checks import assert_as_eager, normal, normal_last, traced
 
 from pyconvops import autograd as ag
 from pyconvops import graph
-from pyconvops.graph._passes.contiguity import make_contiguous
-from pyconvops.graph._passes.layout import in_order
+from pyconvops.graph._rewrites.contiguity import make_contiguous
+from pyconvops.graph._rewrites.layout import in_order
 
 W, SHAPE = normal(4, 4, 3, 3), (2, 4, 8, 8)
 
@@ -29,7 +29,7 @@ def test_the_order_changes_only_at_the_edges(channels_last):
     result = laid_out(network, other(*SHAPE), channels_last)
     assert result.ops[0] == "reorder"
     assert result.ops[1 : len(inner) + 1] == inner
-    assert all(node.spec.lies_in(channels_last) for node in result.steps[: len(inner) + 1])
+    assert all(node.spec.lies_in(channels_last) for node in result.written[: len(inner) + 1])
 
 
 @pytest.mark.parametrize("make", [normal, normal_last])
@@ -59,7 +59,7 @@ def test_gradients_stay_in_the_order_too():
 def test_an_operand_that_is_not_dense_is_copied_straight_into_the_order(channels_last):
     result = laid_out(lambda x: ag.conv(x, W).sum(), normal(*SHAPE)[..., ::2], channels_last)
     assert result.ops == ["contiguous", "conv", "sum"]
-    assert result.steps[0].spec.lies_in(channels_last)
+    assert result.written[0].spec.lies_in(channels_last)
 
 
 def test_one_channel_or_one_pixel_is_in_both_orders():

@@ -9,17 +9,19 @@ from test_graph_random import RandomNetwork
 
 from pyconvops import autograd as ag
 from pyconvops import graph
-from pyconvops._devices import HOST
-from pyconvops.autograd._specs import spec_of
+from pyconvops._arrays.devices import HOST
+from pyconvops._arrays.specs import spec_of
+from pyconvops.graph._arenas import Arena
+from pyconvops.graph._constants import ConstantPool
 from pyconvops.graph._graph import base_of
-from pyconvops.graph._passes import optimize
-from pyconvops.graph._passes.memory import concatenate_in_place, plan_memory
+from pyconvops.graph._rewrites import optimize
+from pyconvops.graph._rewrites.memory import concatenate_in_place, place_results
 
 X, W = normal(2, 4, 8, 8), normal(4, 4, 3, 3)
 
 
 def arena_bytes(fn):
-    return plan_memory(traced(fn, X), HOST).nbytes
+    return place_results(traced(fn, X), HOST).nbytes
 
 
 def chain(step, length):
@@ -68,21 +70,22 @@ def test_layers_write_straight_into_a_concatenation(make, axis, put):
     compiled, x = graph.compile(fn), put(make(*X.shape))
     assert_as_eager(compiled, fn, [x])
     assert (
-        plan_memory(concatenate_in_place(traced(fn, x)), spec_of(x).device).nbytes == 3 * X.nbytes
+        place_results(concatenate_in_place(traced(fn, x)), spec_of(x).device).nbytes == 3 * X.nbytes
     )
 
 
 def test_the_arrays_of_a_call_are_aligned():
     plan = graph.compile(lambda x: (x[1:] * 2).sum(0) * (x * 3).sum(0)).plan(normal(3, 3))
-    arrays = [a for a in plan._new_frame() if isinstance(a, np.ndarray) and a.size > 1]
+    arrays = [a for a in plan._new_frame(Arena(HOST, plan.arena_bytes)) if a.size > 1]
     assert [array.ctypes.data % 64 for array in arrays] == [0] * 4
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_results_that_live_together_share_no_bytes(seed):
     network = RandomNetwork(seed, np.float32, lambda array: array, as_loss=True)
-    result = optimize(traced(network, *network.arguments, grad=range(len(network.arguments))))
-    arena = plan_memory(result, HOST)
+    unoptimized = traced(network, *network.arguments, grad=range(len(network.arguments)))
+    result = optimize(unoptimized, ConstantPool())
+    arena = place_results(result, HOST)
     readers = {base_of(x): node for node in result.nodes for x in node.operands}
     for a, b in combinations(arena.offsets, 2):
         if result.nodes.index(readers[a]) < result.nodes.index(b):

@@ -7,28 +7,30 @@ from gradient_checks import assert_as_eager, assert_close, normal, normal_last, 
 import pyconvops as co
 from pyconvops import _cpu, graph
 from pyconvops import autograd as ag
-from pyconvops.graph._passes.packing import pack
+from pyconvops._ops.layers.passes import DataPass
+from pyconvops.graph._constants import ConstantPool
+from pyconvops.graph._rewrites.packing import pack
 
 X, W = normal_last(1, 32, 14, 14, dtype=np.float32), normal(32, 32, 3, 3, dtype=np.float32)
 
 
-def test_just_constant_weights_are_packed_and_each_pass_has_its_own_form():
+def test_just_constant_weights_are_packed():
     def fn(x, w):
         return ag.tanh(ag.linear(ag.deconv(ag.conv(ag.conv(x, W), w), W), normal(3, 12))).sum()
 
-    steps = pack(traced(fn, X, W, grad=(0,))).steps
-    prepared = [node.op.prepared for node in steps if hasattr(node.op, "prepared")]
-    assert [form is not None for form in prepared] == [1, 0, 1, 1, 1, 1, 0, 1]
-    assert len(set(map(id, prepared))) == 7
+    steps = pack(traced(fn, X, W, grad=(0,)), ConstantPool()).written
+    weights = [node.op.constant_weights for node in steps if isinstance(node.op, DataPass)]
+    assert [each is not None for each in weights] == [1, 0, 1, 1, 1, 1, 0, 1]
+    assert len(set(filter(None, weights))) == 2
 
 
-def test_every_call_passes_the_same_form_to_the_kernel(monkeypatch):
-    forms, kernel = [], _cpu.conv_forward
-    monkeypatch.setattr(_cpu, "conv_forward", lambda *a: forms.append(a[-1]) or kernel(*a))
+def test_the_first_call_makes_the_kernel_and_packs_the_weights(monkeypatch):
+    packed, conv_kernel = [], _cpu.conv_kernel
+    monkeypatch.setattr(_cpu, "conv_kernel", lambda *a: packed.append(a[-1]) or conv_kernel(*a))
     compiled = graph.compile(lambda x: ag.conv(x, W) * 2)
     compiled(X), compiled(X)
-    assert isinstance(forms[0], _cpu.PreparedWeights)
-    assert forms[1] is forms[0]
+    assert len(packed) == 1
+    assert packed[0].nbytes >= W.nbytes
 
 
 @pytest.mark.parametrize("layer", [ag.conv, ag.deconv])

@@ -10,7 +10,7 @@ from layer_strategies import sliced
 
 from pyconvops import autograd as ag
 from pyconvops import graph
-from pyconvops.graph._passes import layout
+from pyconvops.graph._rewrites import layout
 
 
 def wrapped(x):

@@ -1,7 +1,7 @@
 """The public names and signatures are pinned, and a user's type checker accepts them.
 
-After adding to the API, run `python tests/project/test_public_api.py > tests/project/public_api.txt`. No line of
-that file may go, and a function may only gain keywords that have defaults.
+After adding to the API, run this file and save what it prints as public_api.txt beside it. No line
+of that file may go, and a function may only gain keywords that have defaults.
 """
 
 import importlib
@@ -27,9 +27,12 @@ def signature(function):
 
 def describe(name, value):
     if inspect.isclass(value):
-        bases = [base.__name__ for base in value.__bases__ if base.__module__ == "builtins"]
+        ours = [own for own in value.__mro__ if own.__module__.startswith("pyconvops")]
+        bases = [
+            base.__name__ for own in ours for base in own.__bases__ if base.__module__ == "builtins"
+        ]
         yield f"class {name}({', '.join(bases)})"
-        for member in sorted(vars(value)):
+        for member in sorted({member for own in ours for member in vars(own)}):
             if not member.startswith("_") or member == "__init__":
                 yield from describe(f"{name}.{member}", getattr(value, member))
     else:

@@ -5,11 +5,10 @@ import math
 import gpu_kernels
 
 from pyconvops import _cpu
-from pyconvops._conv_plans import plan_conv
+from pyconvops._ops.layers.conv import ConvOptions, conv_layer
+from pyconvops._ops.layers.layer import Pass
 
 PASSES = ("forward", "backward_input", "backward_weight")
-DEFAULTS = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
-DEFAULTS |= {"cover_all": False, "padding_mode": "zeros"}
 
 on_gpu = False  # conftest.py sets it under --cupy
 
@@ -50,10 +49,11 @@ def _each_gpu_kernel(layer, arrays, option):
 
 def _each_cpu_algorithm(layer, arrays, option, within):
     x, w, gy = arrays
-    geometry = tuple((DEFAULTS | layer.options).values())
-    plan = plan_conv((x.dtype, w.dtype), option, x.shape, w.shape, geometry)
+    resolved = conv_layer(
+        (x.dtype, w.dtype), x.shape, w.shape, ConvOptions(**layer.options), option
+    )
     for number, which in enumerate(PASSES):
-        costs = dict(_cpu.conv_candidates(plan.problem, number, x, w, gy))
+        costs = resolved.estimates(Pass(number), x, w, gy)
         limit = within * min(costs.values())
         for algorithm in (name for name, cost in costs.items() if cost <= limit):
 

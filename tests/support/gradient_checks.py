@@ -4,9 +4,9 @@ import numpy as np
 from layer_strategies import channels_last, is_channels_last
 
 from pyconvops import autograd as ag
-from pyconvops._devices import device_of
-from pyconvops._transfers import download
-from pyconvops.autograd._specs import spec_of
+from pyconvops._arrays.devices import device_of
+from pyconvops._arrays.specs import spec_of
+from pyconvops._arrays.transfers import download
 from pyconvops.graph._trace import placeholder, trace_graph, with_gradients
 
 # The relative errors to allow between two ways of running a short network.

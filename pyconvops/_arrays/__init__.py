@@ -1,0 +1,1 @@
+"""Arrays as callers give them and as kernels take them: devices, operands, specs and results."""

@@ -1,0 +1,1 @@
+"""The public functions on arrays: their signatures and docstrings, over the ops."""

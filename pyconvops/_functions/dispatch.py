@@ -1,0 +1,234 @@
+"""The one road from a public function to the kernels: check, plan, run.
+
+The body of an array function only checks its options and says, as terms, which ops give its
+results. It gets a `Node` for each operand. All else is here: reading the operands, `out` and
+`accumulate`, Dask, and keeping the routine for the next call of the same kind.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+from .._arrays.devices import describe_gpu_array, is_dask
+from .._arrays.operands import DtypeCheck, as_operands, real_dtype
+from .._arrays.results import (
+    are_apart,
+    as_accumulate,
+    as_outs,
+    check_disjoint,
+    check_out,
+    deliver,
+    target_for,
+)
+from .._arrays.specs import spec_of
+from .._base.types import Array
+from .._cpu import describe_call
+from .._ops.nodes import Node, operands_first, trace_terms
+from .._ops.op import Call
+from .._ops.running import Routine
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+# For each function. When it has this many, it starts afresh.
+_MAX_ROUTINES = 256
+
+# A call's arguments, by position or by keyword, in the caller's order.
+_Given: TypeAlias = dict[int | str, Any]
+
+
+def array_function(
+    *operands: str,
+    dtypes: DtypeCheck = real_dtype,
+    lazy: Collection[str] = (),
+    repeatable: bool = True,
+) -> Callable[[_Function], _Function]:
+    """Make a public function of one that returns a term, or a tuple of terms and Nones.
+
+    Parameters
+    ----------
+    operands
+        The parameters that take arrays. One whose default is None may be left out.
+    dtypes
+        The check of each operand's dtype.
+    lazy
+        The operands that may be Dask arrays.
+    repeatable
+        False if the ops keep an argument that the caller may change, such as a list of labels.
+    """
+
+    def decorate(body: _Function) -> _Function:
+        routines: dict[bytes | None, _Prepared] = {}
+
+        @functools.wraps(body)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            key, arrays = describe_call(args, kwargs, describe_gpu_array)
+            if prepared := routines.get(key):
+                return prepared.results(prepared.run(arrays))
+            result, prepared = first_call.run(dict(enumerate(args)) | kwargs)
+            if prepared and key and repeatable:
+                if len(routines) >= _MAX_ROUTINES:
+                    routines.clear()
+                routines[key] = prepared
+            return result
+
+        first_call = _FirstCall(function, body, operands, dtypes, lazy)
+        return cast(_Function, function)
+
+    return decorate
+
+
+class _Prepared(NamedTuple):
+    """What a call has come to. It holds no array, and serves every call with the same key."""
+
+    run: Callable[[list[Array]], list[Array]]  # from the call's arrays, in the caller's order
+    results: Callable[[list[Array]], Any]
+
+
+class _Traced(NamedTuple):
+    """The results that a body has described."""
+
+    nodes: list[Node | None]
+    make_tuple: Callable[[Any], Any] | None  # if there are several
+
+    def pack(self, results: Sequence[Any]) -> Any:
+        return results[0] if self.make_tuple is None else self.make_tuple(results)
+
+
+class _FirstCall:
+    """The road of a call for which a function has no routine."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        body: Callable[..., Any],
+        operands: Sequence[str],
+        dtypes: DtypeCheck,
+        lazy: Collection[str],
+    ) -> None:
+        self._function, self._body, self._dtypes, self._lazy = function, body, dtypes, lazy
+        code = body.__code__
+        self._positional = code.co_varnames[: code.co_argcount]
+        self._operands = operands
+        self._required = self._positional[: code.co_argcount - len(body.__defaults__ or ())]
+
+    def run(self, given: _Given) -> tuple[Any, _Prepared | None]:
+        """The result, and what the next such call can run, if it needs no more than that."""
+        places = self._places(given)
+        values = {name: given[place] for name, place in places.items()}
+        if any(is_dask(values[name]) for name in self._lazy):
+            return self._run_lazily(given, places, values), None
+        arrays = as_operands(values, self._dtypes)
+        if any(arrays[name] is not value for name, value in values.items()):
+            return _call(self._function, given | {places[n]: x for n, x in arrays.items()}), None
+
+        inputs = {places[name]: Node(spec_of(array)) for name, array in arrays.items()}
+        traced = self._trace(given | inputs)
+        accumulate = as_accumulate(given.get("accumulate", False), given.get("out"))
+        outs = _checked_outs(given.get("out"), traced)
+        targets = [
+            out
+            if node is None or out is None
+            else target_for(out, node.spec, arrays.values(), accumulate)
+            for node, out in zip(traced.nodes, outs, strict=True)
+        ]
+        if any(target is not out for target, out in zip(targets, outs, strict=True)):
+            return self._run_on_stand_ins(given, traced, targets, outs), None
+        return _prepare_and_run(given, inputs, traced, outs, accumulate)
+
+    def _places(self, given: _Given) -> dict[str, int | str]:
+        """Where each operand is among the arguments, unless it is optional and None."""
+        places: dict[str, int | str] = {name: name for name in given if isinstance(name, str)}
+        places |= {name: i for i, name in enumerate(self._positional) if i in given}
+        if any(name not in places for name in self._required):
+            _call(self._body, given)  # for Python's own TypeError
+        return {
+            name: places[name]
+            for name in self._operands
+            if name in self._required or given.get(places.get(name, name)) is not None
+        }
+
+    def _trace(self, given: _Given) -> _Traced:
+        result = _call(self._body, given)
+        if isinstance(result, Call):
+            return _Traced(list(trace_terms([result])), None)
+        return _Traced(list(trace_terms(result)), getattr(result, "_make", tuple))
+
+    def _run_on_stand_ins(
+        self, given: _Given, traced: _Traced, targets: list[Array], outs: Sequence[Array]
+    ) -> Any:
+        results = _call(self._function, given | {"out": traced.pack(targets)})
+        results = [results] if traced.make_tuple is None else list(results)
+        for i, (node, out) in enumerate(zip(traced.nodes, outs, strict=True)):
+            if node is not None and out is not None:
+                deliver(node.spec.device, targets[i], out)
+                results[i] = out
+        return traced.pack(results)
+
+    def _run_lazily(
+        self, given: _Given, places: dict[str, int | str], values: dict[str, Any]
+    ) -> Any:
+        from .. import _dask  # which imports Dask
+
+        arrays = _dask.as_lazy_operands(values, self._dtypes)
+        inputs = {name: Node(_dask.spec_of(array)) for name, array in arrays.items()}
+        (result,) = self._trace(given | {places[name]: x for name, x in inputs.items()}).nodes
+        as_accumulate(given.get("accumulate", False), given.get("out"))
+        if given.get("out") is not None:
+            raise TypeError(
+                "out cannot be used with a Dask array; store the result with its .store()"
+            )
+        assert result is not None
+        return _dask.evaluate(result, {inputs[name]: array for name, array in arrays.items()})
+
+
+def _call(function: Callable[..., Any], given: _Given) -> Any:
+    args = [value for place, value in given.items() if isinstance(place, int)]
+    return function(*args, **{name: x for name, x in given.items() if isinstance(name, str)})
+
+
+def _checked_outs(out: Any, traced: _Traced) -> Sequence[Array]:
+    """An array or None for each result."""
+    several = traced.make_tuple is not None
+    outs = as_outs(out, len(traced.nodes)) if several else (out,)
+    for i, (node, array) in enumerate(zip(traced.nodes, outs, strict=True)):
+        if node is not None and array is not None:
+            check_out(f"out[{i}]" if several else "out", array, node.spec)
+    if several:
+        check_disjoint(outs)
+    return outs
+
+
+def _prepare_and_run(
+    given: _Given,
+    inputs: dict[int | str, Node],
+    traced: _Traced,
+    outs: Sequence[Array],
+    accumulate: bool,
+) -> tuple[Any, _Prepared | None]:
+    written = {
+        node: out for node, out in zip(traced.nodes, outs, strict=True) if node and out is not None
+    }
+    supplied: dict[Node, Array] = {}  # in the order in which `describe_call` lists arrays
+    for place, value in given.items():
+        supplied |= {inputs[place]: value} if place in inputs else written if place == "out" else {}
+    nodes = operands_first(filter(None, traced.nodes))
+    routine = Routine(nodes, list(supplied), accumulating=written if accumulate else ())
+    slots = [None if node is None else routine.slots[node] for node in traced.nodes]
+    if traced.make_tuple is None:
+        prepared = _Prepared(routine.run, itemgetter(slots[0]))
+    else:
+        prepared = _Prepared(routine.run, functools.partial(_pick, traced.make_tuple, slots))
+    result = prepared.results(prepared.run(list(supplied.values())))
+    # The key tells neither an option that is an array from another with its layout, nor
+    # interleaved outs from ones that overlap.
+    is_repeatable = are_apart(outs) and not _has_array_option(given, inputs)
+    return result, prepared if is_repeatable else None
+
+
+def _has_array_option(given: _Given, inputs: Collection[int | str]) -> bool:
+    options = [value for place, value in given.items() if place not in inputs and place != "out"]
+    return bool(describe_call(tuple(options), {}, describe_gpu_array)[1])
+
+
+def _pick(make_tuple: Callable[[Any], Any], slots: list[int | None], arrays: list[Array]) -> Any:
+    return make_tuple([None if slot is None else arrays[slot] for slot in slots])

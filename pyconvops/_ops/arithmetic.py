@@ -1,0 +1,96 @@
+"""NumPy's and CuPy's ufuncs as ops, with their gradient rules."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from .._arrays.device import Device
+from .._base.dtypes import DType, is_complex
+from .._base.types import Array
+from .copies import Cast
+from .elementwise import Elementwise
+from .op import Op, Term
+
+
+@dataclass(frozen=True)
+class Arithmetic(Elementwise):
+    """The ufunc of this name. A number among its operands takes the other operand's type."""
+
+    name: str
+
+    def result_type(self, *dtypes: DType) -> DType:
+        return _ufunc_type(self.name, *dtypes)
+
+    def run(self, device: Device, out: Array, *operands: Array) -> None:
+        dtype = None if out.dtype == bool else out.dtype  # NumPy 1 would narrow a 0-d operand
+        getattr(device.xp, self.name)(*operands, out=out, dtype=dtype)
+
+    def gradient(self, index: int, gy: Term, y: Term, *operands: Term) -> Term:
+        if self not in _RULES:
+            return super().gradient(index, gy, y, *operands)
+        return _RULES[self][index](gy, y, *operands)
+
+    def wants_dense(self, index: int) -> bool:
+        return self.name == "add"
+
+
+class _Negative(Arithmetic):
+    """NumPy 2.4's `negative` is wrong for some loops in which both arrays are strided.
+
+    The result has no gaps, so with an operand of the same strides the loop is never such a one.
+    """
+
+    def run(self, device: Device, out: Array, *operands: Array) -> None:
+        (x,) = operands
+        if x.strides != out.strides:
+            device.copy(x, out)
+            x = out
+        super().run(device, out, x)
+
+
+@cache
+def _ufunc_type(name: str, *dtypes: DType) -> DType:
+    dtype: DType = getattr(np, name)(*(np.empty(0, dtype) for dtype in dtypes)).dtype
+    return dtype
+
+
+add = Arithmetic("add")
+subtract = Arithmetic("subtract")
+multiply = Arithmetic("multiply")
+divide = Arithmetic("divide")
+power = Arithmetic("power")
+negative = _Negative("negative")
+_log = Arithmetic("log")
+_equal = Arithmetic("equal")
+_conjugate = Arithmetic("conjugate")
+
+
+def _is_zero(x: Term) -> Term:
+    return _equal(x, 0)  # CuPy's logical_not takes no complex numbers
+
+
+def _chain(gy: Term, derivative: Term, op: Arithmetic = multiply) -> Term:
+    """A complex gradient is the Hermitian adjoint, as the layers' gradients are."""
+    return op(gy, _conjugate(derivative) if is_complex(gy.dtype) else derivative)
+
+
+# One rule for each operand. Those of power keep 0 ** 0 and log(0) from turning a 0 into NaN.
+_RULES: dict[Op, tuple[Callable[..., Term], ...]] = {
+    add: (lambda gy, y, a, b: gy, lambda gy, y, a, b: gy),
+    subtract: (lambda gy, y, a, b: gy, lambda gy, y, a, b: negative(gy)),
+    multiply: (lambda gy, y, a, b: _chain(gy, b), lambda gy, y, a, b: _chain(gy, a)),
+    divide: (
+        lambda gy, y, a, b: _chain(gy, b, divide),
+        lambda gy, y, a, b: negative(_chain(gy, divide(y, b))),
+    ),
+    power: (
+        lambda gy, y, a, b: _chain(gy, multiply(b, power(a, subtract(add(b, _is_zero(b)), 1)))),
+        lambda gy, y, a, b: _chain(gy, multiply(y, _log(add(Cast(y.dtype)(a), _is_zero(a))))),
+    ),
+    negative: (lambda gy, y, a: negative(gy),),
+    _log: (lambda gy, y, a: _chain(gy, a, divide),),
+    _equal: (lambda gy, y, a, b: None, lambda gy, y, a, b: None),
+    _conjugate: (lambda gy, y, a: _conjugate(gy),),
+}

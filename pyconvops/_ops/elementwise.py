@@ -1,0 +1,71 @@
+"""What the ops that take each element alone have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.device import Device
+from .._arrays.specs import Spec, all_channels_last
+from .._base.activations import NO_ACTIVATION, Activation
+from .._base.dtypes import DType, arithmetic_type, is_float, result_type
+from .._base.errors import ShapeError
+from .._base.geometry import MAX_RANK
+from .._base.types import Array, Shape
+from .op import Op, check_one_device
+
+
+class Epilogue(NamedTuple):
+    """Epilogue of csrc/core/problem.h."""
+
+    bias: Array = None
+    residual: Array = None
+    activation: Activation = NO_ACTIVATION
+    accumulate: bool = False
+
+
+class Elementwise(Op):
+    """Its operands are broadcast together. The result has the first one's dtype, as a float."""
+
+    follows_operands = True
+    in_place = True
+
+    def result_type(self, *dtypes: DType) -> DType:
+        return result_type(dtypes[0], arithmetic_type(*dtypes))
+
+    def result(self, *operands: Any, **_: Any) -> Spec:
+        check_one_device(self.name, *operands)
+        shapes = [operand.shape for operand in operands]
+        try:
+            shape = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise ShapeError(f"{self.name} cannot broadcast shapes {shapes} together") from None
+        dtype = self.result_type(*(operand.dtype for operand in operands))
+        first: Spec = operands[0]
+        return first.dense(shape, dtype, all_channels_last(operands, len(shape)))
+
+
+def suits_kernels(*arrays: Array) -> bool:
+    """Whether the elementwise kernels take these arrays as they are."""
+    return all(is_float(array.dtype) and 1 <= array.ndim <= MAX_RANK for array in arrays)
+
+
+@contextmanager
+def in_kernel_shape(device: Device, out: Array, *operands: Array) -> Iterator[list[Array]]:
+    """Arrays of one shape, flattened if the kernels cannot take so many axes, or so few."""
+    shape = out.shape if 1 <= out.ndim <= MAX_RANK else (out.size,)
+    with reshaped(device, out, shape) as view:
+        yield [view, *(device.reshape(operand, shape) for operand in operands)]
+
+
+@contextmanager
+def reshaped(device: Device, out: Array, shape: Shape) -> Iterator[Array]:
+    """`out` in another shape, to be written. If that takes a copy, it is written back."""
+    if shape == out.shape:
+        yield out
+        return
+    view = device.reshape(out, shape)
+    yield view
+    if device.address(view) != device.address(out):
+        device.copy(view.reshape(out.shape), out)
