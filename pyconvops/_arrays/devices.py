@@ -85,4 +85,4 @@ def cuda_device(index: int) -> Device:
 
 def device_of(value: Any) -> Device:
     """The device of an array, or of anything else that can become one."""
-    return cuda_device(value.device.id) if is_cupy(value) else HOST
+    return HOST if type(value) is np.ndarray or not is_cupy(value) else cuda_device(value.device.id)

@@ -1,6 +1,6 @@
-"""Where results go: the checks of `out` and `accumulate`."""
+"""Where results go: the checks of `out` and `accumulate`, and stand-ins for an `out`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import combinations
 from typing import Any
 
@@ -10,7 +10,6 @@ from .._base.arguments import as_bool, check_shape, show
 from .._base.dtypes import FLOAT_NAMES, DType, is_complex, is_float, native
 from .._base.layout import overlap, overlaps_itself
 from .._base.types import Array
-from .device import Device
 from .devices import device_of, is_cupy, is_masked
 from .specs import Spec
 
@@ -23,27 +22,41 @@ def as_accumulate(accumulate: Any, out: Any) -> bool:
     return True
 
 
-def target_for(out: Array, spec: Spec, operands: Iterable[Array], accumulate: bool) -> Array:
-    """The array that a kernel writes for a checked `out`, of a result that is otherwise `spec`.
+def as_plain_array(out: Array) -> Array:
+    """A subclass such as numpy.matrix would not reshape as arrays do."""
+    return out if is_cupy(out) else np.asarray(out)
 
-    That is `out` itself where it can be, and a stand-in where `out` is unaligned, byte-swapped or
-    may overlap an operand. `deliver` then copies the stand-in.
-    """
-    device = spec.device
+
+def needs_stand_in(out: Array, operands: Iterable[Array]) -> bool:
+    """Whether a checked `out` is unaligned, byte-swapped or may overlap an operand."""
+    device = device_of(out)
     footprint = device.footprint(out)
     overlaps = any(np.may_share_memory(footprint, device.footprint(x)) for x in operands)
-    if device.is_addressable(out) and not overlaps:
-        # A subclass such as numpy.matrix would not reshape as arrays do.
-        return out if is_cupy(out) else np.asarray(out)
-    stand_in = device.empty(spec.shape, native(out.dtype), spec.is_channels_last)
-    if accumulate:
-        device.copy(out, stand_in)
-    return stand_in
+    return overlaps or not device.is_addressable(out)
 
 
-def deliver(device: Device, target: Array, out: Array) -> None:
-    if device.address(target) != device.address(out):
-        device.copy(target, out)
+def run_on_stand_ins(
+    run: Callable[[list[Array]], list[Array]],
+    results: dict[int, Spec],
+    accumulate: bool,
+    arrays: list[Array],
+) -> list[Array]:
+    """Call `run` with new arrays in the place of some outs, and then copy them there.
+
+    `results` gives the positions of those outs, and each result as it would be without `out`.
+    """
+    outs = {slot: arrays[slot] for slot in results}
+    for slot, spec in results.items():
+        arrays[slot] = spec.device.empty(
+            spec.shape, native(outs[slot].dtype), spec.is_channels_last
+        )
+        if accumulate:
+            spec.device.copy(outs[slot], arrays[slot])
+    arrays = run(arrays)
+    for slot, spec in results.items():
+        spec.device.copy(arrays[slot], outs[slot])
+        arrays[slot] = outs[slot]
+    return arrays
 
 
 def check_out(name: str, out: Any, spec: Spec) -> None:

@@ -56,7 +56,8 @@ class Spec(NamedTuple):
 
     @property
     def is_channels_last(self) -> bool:
-        return self.lies_in(True) and not self.lies_in(False)
+        has_dense_channels = len(self.shape) > 2 and self.strides[1] == self.dtype.itemsize
+        return has_dense_channels and self.lies_in(True) and not self.lies_in(False)
 
     def prefers_channels_last(self, ndim: int | None = None) -> bool | None:
         """Whether the strides are nearer to channels-last than to C order; None if as near to both.
@@ -94,8 +95,8 @@ def _axis_order(ndim: int, channels_last: bool) -> Shape:
 
 @lru_cache(maxsize=1024)
 def _normalized(shape: Shape, dtype: DType, strides: Shape, device: Device) -> Spec:
-    pairs = zip(shape, strides, strict=True)
-    strides = tuple(step if n > 1 and 0 not in shape else 0 for n, step in pairs)
+    is_empty, axes = 0 in shape, zip(shape, strides, strict=True)
+    strides = tuple([0 if is_empty or n == 1 else step for n, step in axes])
     return Spec(shape, native(dtype), strides, device)
 
 

@@ -43,6 +43,8 @@ def cached(resolve: _Function) -> _Function:
 
 
 def is_sequence(value: Any) -> bool:
+    if type(value) in (tuple, int):  # the usual cases, for which the test of an ABC is slow
+        return type(value) is tuple
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray))

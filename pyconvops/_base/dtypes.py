@@ -1,5 +1,6 @@
 """Which dtypes are taken, which does the arithmetic, and which a result has."""
 
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +36,7 @@ def is_double(dtype: DType) -> bool:
     return dtype.type in _DOUBLES
 
 
+@lru_cache(maxsize=256)
 def arithmetic_type(*dtypes: DType) -> DType:
     """float32 or float64, for data and weights of these dtypes. Integers count as this type."""
     if all(map(is_integer, dtypes)) or any(map(is_double, dtypes)):

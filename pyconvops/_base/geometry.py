@@ -160,27 +160,33 @@ def slide_transposed(
 
     inputs = []
     for axis, (n, e, s, d) in enumerate(zip(outputs, extents, stride, dilation, strict=True)):
-        if extra[axis] >= max(s, d):
-            raise ShapeError(
-                f"output_padding must be below max(stride, dilation), which is {max(s, d)} along "
-                f"spatial axis {axis}; got {extra[axis]}"
-            )
+        _check_output_padding(axis, extra[axis], max(s, d))
         natural = s * (n - 1) + e - before[axis] - after[axis]
-        low, high = (s * (n - 1) + 1, s * n) if same else (natural - s + 1, natural + max(s, d) - 1)
+        # The far end may be cut by less than a stride, or extended as `output_padding` could.
+        shortest = s * (n - 1) + 1 if same else natural - s + 1
+        longest = s * n if same else natural + max(s, d) - 1
         length = sizes[axis] if sizes else natural + extra[axis]
-        if min(length, high) < 1:
+        if min(length, longest) < 1:
             raise ShapeError(
-                f"the output would have length {min(length, high)} along spatial axis {axis}, "
+                f"the output would have length {min(length, longest)} along spatial axis {axis}, "
                 f"from length {n}, stride {s}, a filter that spans {e} and padding "
                 f"{(before[axis], after[axis])}"
             )
-        if not low <= length <= high:
+        if not shortest <= length <= longest:
             raise ShapeError(
                 f"{size_name} has length {length} along spatial axis {axis}, where an input of "
-                f"length {n} allows {max(low, 1)} to {high}"
+                f"length {n} allows {max(shortest, 1)} to {longest}"
             )
         inputs.append(length)
     return Window(tuple(inputs), outputs, taps, stride, dilation, before, after)
+
+
+def _check_output_padding(axis: int, extra: int, limit: int) -> None:
+    if extra >= limit:
+        raise ShapeError(
+            f"output_padding must be below max(stride, dilation), which is {limit} along "
+            f"spatial axis {axis}; got {extra}"
+        )
 
 
 def missing_axes_hint(name: str, missing: int) -> str:

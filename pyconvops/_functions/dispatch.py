@@ -16,10 +16,11 @@ from .._arrays.results import (
     are_apart,
     as_accumulate,
     as_outs,
+    as_plain_array,
     check_disjoint,
     check_out,
-    deliver,
-    target_for,
+    needs_stand_in,
+    run_on_stand_ins,
 )
 from .._arrays.specs import spec_of
 from .._base.types import Array
@@ -30,7 +31,7 @@ from .._ops.running import Routine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # For each function. When it has this many, it starts afresh.
-_MAX_ROUTINES = 256
+_MAX_ROUTINES = 1024
 
 # A call's arguments, by position or by keyword, in the caller's order.
 _Given: TypeAlias = dict[int | str, Any]
@@ -63,7 +64,8 @@ def array_function(
         def function(*args: Any, **kwargs: Any) -> Any:
             key, arrays = describe_call(args, kwargs, describe_gpu_array)
             if prepared := routines.get(key):
-                return prepared.results(prepared.run(arrays))
+                run, pick_results = prepared
+                return pick_results(run(arrays))
             result, prepared = first_call.run(dict(enumerate(args)) | kwargs)
             if prepared and key and repeatable:
                 if len(routines) >= _MAX_ROUTINES:
@@ -81,7 +83,7 @@ class _Prepared(NamedTuple):
     """What a call has come to. It holds no array, and serves every call with the same key."""
 
     run: Callable[[list[Array]], list[Array]]  # from the call's arrays, in the caller's order
-    results: Callable[[list[Array]], Any]
+    pick_results: Callable[[list[Array]], Any]
 
 
 class _Traced(NamedTuple):
@@ -90,8 +92,11 @@ class _Traced(NamedTuple):
     nodes: list[Node | None]
     make_tuple: Callable[[Any], Any] | None  # if there are several
 
-    def pack(self, results: Sequence[Any]) -> Any:
-        return results[0] if self.make_tuple is None else self.make_tuple(results)
+    def picker(self, slots: list[int | None]) -> Callable[[list[Array]], Any]:
+        """From a routine's arrays to what the caller gets, if the results lie in these slots."""
+        if (make_tuple := self.make_tuple) is None:
+            return itemgetter(slots[0])
+        return lambda arrays: make_tuple([None if slot is None else arrays[slot] for slot in slots])
 
 
 class _FirstCall:
@@ -125,14 +130,6 @@ class _FirstCall:
         traced = self._trace(given | inputs)
         accumulate = as_accumulate(given.get("accumulate", False), given.get("out"))
         outs = _checked_outs(given.get("out"), traced)
-        targets = [
-            out
-            if node is None or out is None
-            else target_for(out, node.spec, arrays.values(), accumulate)
-            for node, out in zip(traced.nodes, outs, strict=True)
-        ]
-        if any(target is not out for target, out in zip(targets, outs, strict=True)):
-            return self._run_on_stand_ins(given, traced, targets, outs), None
         return _prepare_and_run(given, inputs, traced, outs, accumulate)
 
     def _places(self, given: _Given) -> dict[str, int | str]:
@@ -152,17 +149,6 @@ class _FirstCall:
         if isinstance(result, Call):
             return _Traced(list(trace_terms([result])), None)
         return _Traced(list(trace_terms(result)), getattr(result, "_make", tuple))
-
-    def _run_on_stand_ins(
-        self, given: _Given, traced: _Traced, targets: list[Array], outs: Sequence[Array]
-    ) -> Any:
-        results = _call(self._function, given | {"out": traced.pack(targets)})
-        results = [results] if traced.make_tuple is None else list(results)
-        for i, (node, out) in enumerate(zip(traced.nodes, outs, strict=True)):
-            if node is not None and out is not None:
-                deliver(node.spec.device, targets[i], out)
-                results[i] = out
-        return traced.pack(results)
 
     def _run_lazily(
         self, given: _Given, places: dict[str, int | str], values: dict[str, Any]
@@ -205,30 +191,34 @@ def _prepare_and_run(
     outs: Sequence[Array],
     accumulate: bool,
 ) -> tuple[Any, _Prepared | None]:
-    written = {
-        node: out for node, out in zip(traced.nodes, outs, strict=True) if node and out is not None
-    }
+    results = zip(traced.nodes, outs, strict=True)
+    written = {node: out for node, out in results if node is not None and out is not None}
     supplied: dict[Node, Array] = {}  # in the order in which `describe_call` lists arrays
     for place, value in given.items():
-        supplied |= {inputs[place]: value} if place in inputs else written if place == "out" else {}
+        if place in inputs:
+            supplied[inputs[place]] = value
+        elif place == "out":
+            supplied |= {node: as_plain_array(out) for node, out in written.items()}
     nodes = operands_first(filter(None, traced.nodes))
     routine = Routine(nodes, list(supplied), accumulating=written if accumulate else ())
+
+    run: Callable[[list[Array]], list[Array]] = routine.run
+    operands = [given[place] for place in inputs]
+    if unfit := [node for node, out in written.items() if needs_stand_in(out, operands)]:
+        stand_ins = {routine.slots[node]: node.spec for node in unfit}
+        run = functools.partial(run_on_stand_ins, run, stand_ins, accumulate)
     slots = [None if node is None else routine.slots[node] for node in traced.nodes]
-    if traced.make_tuple is None:
-        prepared = _Prepared(routine.run, itemgetter(slots[0]))
-    else:
-        prepared = _Prepared(routine.run, functools.partial(_pick, traced.make_tuple, slots))
-    result = prepared.results(prepared.run(list(supplied.values())))
+    prepared = _Prepared(run, traced.picker(slots))
+
+    arrays = run(list(supplied.values()))
+    for node, out in written.items():
+        arrays[routine.slots[node]] = out  # which may be of a subclass
     # The key tells neither an option that is an array from another with its layout, nor
     # interleaved outs from ones that overlap.
     is_repeatable = are_apart(outs) and not _has_array_option(given, inputs)
-    return result, prepared if is_repeatable else None
+    return prepared.pick_results(arrays), prepared if is_repeatable else None
 
 
 def _has_array_option(given: _Given, inputs: Collection[int | str]) -> bool:
     options = [value for place, value in given.items() if place not in inputs and place != "out"]
-    return bool(describe_call(tuple(options), {}, describe_gpu_array)[1])
-
-
-def _pick(make_tuple: Callable[[Any], Any], slots: list[int | None], arrays: list[Array]) -> Any:
-    return make_tuple([None if slot is None else arrays[slot] for slot in slots])
+    return bool(options and describe_call(tuple(options), {}, describe_gpu_array)[1])

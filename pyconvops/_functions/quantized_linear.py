@@ -44,8 +44,8 @@ def quantized_linear(
     array([[-0.25]])
     """
     if isinstance(w, LogWeights):
-        return _on_codes(x, w._codes, b, tuple(w._format), batch_axes, activation, out=out)
-    return _on_floats(x, w, b, batch_axes, activation, out=out)
+        return _on_codes(x, w._codes, tuple(w._format), batch_axes, activation, b, out=out)
+    return _on_floats(x, w, batch_axes, activation, b, out=out)
 
 
 def quantized_linear_backward(
@@ -86,19 +86,16 @@ def quantized_linear_backward(
     if isinstance(w, LogWeights):
         w = w.unpack()
     return _backward(
-        gy, x, w, y, batch_axes, activation, wrt, mask_saturated, out=out, accumulate=accumulate
+        gy, x, w, batch_axes, activation, wrt, mask_saturated, y, out=out, accumulate=accumulate
     )
+
+
+# LogWeights are no array, so the public functions take them apart before these see the call.
 
 
 @array_function("x", "w", "b")
 def _on_floats(
-    x: Array,
-    w: Array,
-    b: Array = None,
-    batch_axes: Any = None,
-    activation: Any = None,
-    *,
-    out: Array,
+    x: Array, w: Array, batch_axes: Any, activation: Any, b: Array = None, *, out: Array
 ) -> Result:
     layer = quantized(linear_layer((x.dtype, w.dtype), x.shape, w.shape, batch_axes))
     return terms.forward(layer, x, w, b, activation)
@@ -108,10 +105,10 @@ def _on_floats(
 def _on_codes(
     x: Array,
     w: Array,
+    code_format: Any,
+    batch_axes: Any,
+    activation: Any,
     b: Array = None,
-    code_format: Any = None,
-    batch_axes: Any = None,
-    activation: Any = None,
     *,
     out: Array,
 ) -> Result:
@@ -123,11 +120,11 @@ def _backward(
     gy: Array,
     x: Array,
     w: Array,
+    batch_axes: Any,
+    activation: Any,
+    wrt: Any,
+    mask_saturated: Any,
     y: Array = None,
-    batch_axes: Any = None,
-    activation: Any = None,
-    wrt: Any = ALL_GRADIENTS,
-    mask_saturated: Any = False,
     *,
     out: Any,
     accumulate: Any,

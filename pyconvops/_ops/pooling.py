@@ -57,10 +57,10 @@ class Pooling(NamedTuple):
     def y_shape(self) -> Shape:
         return self.planes + self.window.outputs
 
-    def problem(self, *operands: Array) -> PoolProblem:
+    def problem(self, *dtypes: DType) -> PoolProblem:
         window = self.window
         return PoolProblem(
-            arithmetic=arithmetic_code(arithmetic_type(*(x.dtype for x in operands))),
+            arithmetic=arithmetic_code(arithmetic_type(*dtypes)),
             count_padding=self.count_padding,
             window=window.taps,
             stride=window.stride,
@@ -105,7 +105,7 @@ class MaxPool(Pool):
         return _like(x, self.pooling.y_shape)
 
     def run(self, device: Device, y: Array, x: Array) -> None:
-        device.kernels.max_pool(self.pooling.problem(x), x, y)
+        device.kernels.max_pool(self.pooling.problem(x.dtype), x, y)
 
     def gradient(self, index: int, gy: Term, y: Term, x: Term) -> Term:
         return max_pool_backward(self.pooling, gy, x)
@@ -125,7 +125,9 @@ class MaxPoolBackward(Pool):
         return _like(gy, x.shape, self.dtype)
 
     def run(self, device: Device, gx: Array, gy: Array, x: Array, accumulate: bool = False) -> None:
-        device.kernels.max_pool_backward(self.pooling.problem(gy, x), gy, x, gx, accumulate)
+        device.kernels.max_pool_backward(
+            self.pooling.problem(gy.dtype, x.dtype), gy, x, gx, accumulate
+        )
 
     def gradient(self, index: int, ggx: Term, gx: Term, gy: Term, x: Term) -> Term:
         return MaxPoolSelect(self.pooling)(ggx, x) if index == 0 else None
@@ -143,7 +145,7 @@ class MaxPoolSelect(Pool):
         return _like(values, self.pooling.y_shape)
 
     def run(self, device: Device, y: Array, values: Array, x: Array) -> None:
-        device.kernels.max_pool_select(self.pooling.problem(values, x), values, x, y)
+        device.kernels.max_pool_select(self.pooling.problem(values.dtype, x.dtype), values, x, y)
 
     def gradient(self, index: int, gy: Term, y: Term, values: Term, x: Term) -> Term:
         return MaxPoolBackward(self.pooling, values.dtype)(gy, x) if index == 0 else None
@@ -157,7 +159,7 @@ class AvgPool(Pool):
         return _like(x, self.pooling.y_shape)
 
     def run(self, device: Device, y: Array, x: Array) -> None:
-        device.kernels.avg_pool(self.pooling.problem(x), x, y)
+        device.kernels.avg_pool(self.pooling.problem(x.dtype), x, y)
 
     def gradient(self, index: int, gy: Term, y: Term, x: Term) -> Term:
         return AvgPoolBackward(self.pooling)(gy)
@@ -172,7 +174,7 @@ class AvgPoolBackward(Pool):
         return _like(gy, self.pooling.x_shape)
 
     def run(self, device: Device, gx: Array, gy: Array, accumulate: bool = False) -> None:
-        device.kernels.avg_pool_backward(self.pooling.problem(gy), gy, gx, accumulate)
+        device.kernels.avg_pool_backward(self.pooling.problem(gy.dtype), gy, gx, accumulate)
 
     def gradient(self, index: int, ggx: Term, gx: Term, gy: Term) -> Term:
         return AvgPool(self.pooling)(ggx)

@@ -20,11 +20,9 @@ def estimate_cycles(graph: Graph) -> float:
     convolution = cache(_convolution)  # a network repeats its layers
     cycles = 0.0
     for node in graph.written:
-        op = (
-            node.op.weight
-            if isinstance(node.op, BackwardWeightAndBias) and node.op.which == 0
-            else node.op
-        )
+        op = node.op
+        if isinstance(op, BackwardWeightAndBias) and op.which == 0:
+            op = op.weight
         if isinstance(op, Copy):
             cycles += _copy(node.spec)
         elif isinstance(op, Pool) and not node.spec.lies_in(True):

@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pyconvops as co
+from pyconvops import _cpu
 
 TESTS = Path(__file__).parent
 
@@ -102,7 +103,7 @@ def test_each_pass_equals_the_python_function(client, dtype, mode):
         assert_array_equal(result, expected + expected)
 
 
-@pytest.mark.parametrize("activation", [None, "relu", "relu6", "leaky_relu", "sigmoid", "tanh"])
+@pytest.mark.parametrize("activation", [None, *(name for name, *_ in _cpu.ACTIVATIONS[1:])])
 def test_linear(client, activation):
     x, w, b = whole(3, 20), whole(7, 20, dtype=np.float64), whole(7)
     y = np.empty((3, 7))

@@ -1,4 +1,4 @@
-"""The pass that folds, merges and drops."""
+"""The rewrite that folds, merges and drops."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The pass that makes operands dense."""
+"""The rewrite that makes operands dense."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The pass that moves ops into the layers' kernels."""
+"""The rewrite that moves ops into the layers' kernels."""
 
 from functools import partial
 

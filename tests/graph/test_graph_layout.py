@@ -1,4 +1,4 @@
-"""The pass that chooses the memory order."""
+"""The rewrite that chooses the memory order."""
 
 import pytest
 from gradient_checks import assert_as_eager, normal, normal_last, traced

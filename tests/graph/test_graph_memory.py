@@ -1,4 +1,4 @@
-"""The pass that places intermediate results in the arena."""
+"""The rewrite that places intermediate results in the arena."""
 
 from itertools import combinations
 

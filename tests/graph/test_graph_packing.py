@@ -1,4 +1,4 @@
-"""The pass that keeps constant weights packed."""
+"""The rewrite that keeps constant weights packed."""
 
 import numpy as np
 import pytest

@@ -105,7 +105,7 @@ def assert_as_eager(compiled, fn, arrays, grad=None, floor=0):
 
 
 def traced(fn, *arrays, grad=None):
-    """The graph before any pass."""
+    """The graph before any rewrite."""
     inputs = [placeholder(spec_of(array)) for array in arrays]
     result = fn(*inputs)
     if grad is not None:

@@ -3,6 +3,7 @@
 from ..._arrays.specs import Spec
 from ..._ops.copies import Copy
 from ..._ops.nodes import Node, copy_node
+from ..._ops.op import Op
 from .._costs import estimate_cycles
 from .._graph import Graph, base_of
 from .cleanup import clean_up
@@ -16,53 +17,61 @@ def lay_out(graph: Graph) -> Graph:
 
 def in_order(graph: Graph, channels_last: bool) -> Graph:
     """The graph with its images in this order, and with outputs that the caller can have."""
-    copies: dict[Node, dict[Spec, Node]] = {}
+    return _with_own_outputs(clean_up(graph.rewrite(_Reordering(channels_last).rule)))
 
-    def converted(node: Node, last: bool) -> Node:
-        spec = node.spec.dense(channels_last=last)
-        if node.spec == spec:
-            return node
-        made = copies.setdefault(node, {})
-        if spec not in made:
-            # What is not dense is gathered only once.
-            made[spec] = copy_node(next(iter(made.values()), node), spec)
-        return made[spec]
 
-    def dense(node: Node) -> Node:
-        if node.spec.is_dense:
-            return node
-        return next(iter(copies.get(node, {}).values()), None) or converted(node, False)
+class _Reordering:
+    """Gives each op its operands in the order that it wants, with one copy for all their users."""
 
-    def rule(old: Node, node: Node) -> Node:
-        op, ndim = node.op, node.spec.ndim
+    def __init__(self, channels_last: bool) -> None:
+        self._channels_last = channels_last
+        self._copies: dict[Node, dict[Spec, Node]] = {}
+
+    def rule(self, _: Node, node: Node) -> Node:
+        op = node.op
         if isinstance(op, Copy):  # it is made again for the users that still need it
             return node.operands[0]
         if op is None or node.is_view:
             return node
-        operands, last = list(node.operands), channels_last and op.makes_image
-        if op.follows_operands:
-            preferences = {
-                x.spec.prefers_channels_last(max(ndim, x.spec.ndim)) for x in operands
-            } - {None}
-            last = (
-                bool(preferences.pop())
-                if len(preferences) == 1
-                else channels_last and bool(preferences)
-            )
-        for i, x in enumerate(operands):
-            if op.is_image(i):
-                operands[i] = converted(x, channels_last)
-            elif op.follows_operands and x.spec.ndim == ndim:
-                is_askew = x.spec.is_dense and x.spec.prefers_channels_last() == (not last)
-                if is_askew or (op.wants_dense(i) and not x.spec.is_dense):
-                    operands[i] = converted(x, last)
-            elif op.wants_c_order(i) and x.spec.is_channels_last:
-                operands[i] = converted(x, False)
-            elif op.wants_dense(i):
-                operands[i] = dense(x)
-        return Node(node.spec.dense(channels_last=last), op, tuple(operands))
+        last = self._is_result_last(op, node)
+        result = node.spec.dense(channels_last=last)
+        operands = (self._operand(op, i, x, result.ndim, last) for i, x in enumerate(node.operands))
+        return Node(result, op, tuple(operands))
 
-    return _with_own_outputs(clean_up(graph.rewrite(rule)))
+    def _is_result_last(self, op: Op, node: Node) -> bool:
+        if not op.follows_operands:
+            return self._channels_last and op.makes_image
+        ndim = node.spec.ndim
+        orders = {x.spec.prefers_channels_last(max(ndim, x.spec.ndim)) for x in node.operands}
+        orders.discard(None)
+        # Where the operands disagree, the graph's order wins.
+        return self._channels_last if len(orders) > 1 else True in orders
+
+    def _operand(self, op: Op, index: int, x: Node, result_ndim: int, result_last: bool) -> Node:
+        if op.is_image(index):
+            return self._converted(x, self._channels_last)
+        if op.follows_operands and x.spec.ndim == result_ndim:
+            has_other_order = x.spec.prefers_channels_last() == (not result_last)
+            needs_copy = has_other_order if x.spec.is_dense else op.wants_dense(index)
+            return self._converted(x, result_last) if needs_copy else x
+        if op.wants_c_order(index) and x.spec.is_channels_last:
+            return self._converted(x, False)
+        if op.wants_dense(index) and not x.spec.is_dense:
+            return self._any_copy(x) or self._converted(x, False)
+        return x
+
+    def _any_copy(self, node: Node) -> Node | None:
+        return next(iter(self._copies.get(node, {}).values()), None)
+
+    def _converted(self, node: Node, channels_last: bool) -> Node:
+        spec = node.spec.dense(channels_last=channels_last)
+        if node.spec == spec:
+            return node
+        copies = self._copies.setdefault(node, {})
+        if spec not in copies:
+            # A second order is made from the first copy, so that scattered data is read only once.
+            copies[spec] = copy_node(self._any_copy(node) or node, spec)
+        return copies[spec]
 
 
 def _with_own_outputs(graph: Graph) -> Graph:
