@@ -65,11 +65,13 @@ Blocking balance(Blocking blocking, double cycles, const Measure& measure, const
   const Index threads = threads_for(cycles);
   Blocking best = blocking;
   double least = std::numeric_limits<double>::infinity();
-  for (double penalty = 1; threads > 1 && penalty < least * threads; penalty *= kCutPenalty) {
+  double penalty = 1;
+  while (threads > 1 && penalty < least * threads) {
     const Load load = measure(blocking);
     const double time = finishing_time(load, threads), cost = time * penalty * (1 + load.overhead);
     if (cost < least) least = cost, best = blocking;
     if (time * threads < kBalanced || !cut(blocking)) break;
+    penalty *= kCutPenalty;
   }
   return best;
 }
