@@ -12,7 +12,8 @@ from doc_pages import PAGES, ROOT, assert_passes, blocks_of, pages_that_need, ru
 import pyconvops as co
 
 SUBMODULES = [module.name for module in pkgutil.walk_packages(co.__path__, "pyconvops.")]
-MODULES = ["pyconvops", *(name for name in SUBMODULES if "cuda" not in name)]
+NEED_CUPY = ("pyconvops._cuda", "pyconvops._arrays.gpu")
+MODULES = ["pyconvops", *(name for name in SUBMODULES if name not in NEED_CUPY)]
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
