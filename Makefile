@@ -37,7 +37,7 @@ CUDAARCHS ?= $(patsubst 90,90a,$(or $(GPU),90))-real
 SHELL := /usr/bin/env bash
 .NOTPARALLEL:
 .PHONY: help demo test test-paths test-clang sanitize bench lint format check-package check-all clean
-.PHONY: build configure test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
+.PHONY: public-api build configure test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -66,7 +66,7 @@ test-cuda:  ## Test the CUDA kernels: on an emulator, then as far as nvcc and a 
 	@echo "Emulator: yes. Compiled by nvcc: $(if $(NVCC),yes,no). On a GPU: $(if $(and $(NVCC),$(GPU)),yes,no)."
 	$(MAKE) test-emulator $(if $(NVCC),$(if $(GPU),test-gpu,build-cuda))
 
-test-emulator: $(call needs,test) configure-cuda
+test-emulator: $(call needs,test) configure-cuda  ## Test the CUDA kernels on the emulator alone
 	cmake --build $(CUDA_BUILD) -j $(JOBS) --target _cpu cuda_tests
 	ctest --test-dir $(CUDA_BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R '^cuda\.'
 	$(PY) -m pytest --emulate-cuda=$(CUDA_BUILD) tests/cuda $(PYTEST_ARGS)
@@ -93,6 +93,9 @@ format: $(call needs,lint)  ## Format the Python and the C++
 	ruff format .
 	@echo clang-format && clang-format -i $(CXX_SOURCES)
 
+public-api: $(call needs,test) build  ## Write the list of public names and signatures again
+	PYTHONPATH=$$PYTHONPATH:tests/support $(PY) tests/project/test_public_api.py > tests/project/public_api.txt
+
 check-package: $(call needs,package)  ## Test wheels from an sdist, on the oldest and the newest Python
 	$(PY) tools/check_package.py $(PACKAGE_ARGS)
 
@@ -105,7 +108,7 @@ build: configure  ## Build the CPU modules in place
 configure: $(call needs,build)
 	$(CONFIGURE) -B $(BUILD) -DCONVOPS_TESTS=ON -DCONVOPS_CUDA=OFF
 
-build-cuda: configure-cuda
+build-cuda: configure-cuda  ## Build the CPU and CUDA modules in place
 	cmake --build $(CUDA_BUILD) -j $(JOBS) --target _cpu _cuda
 
 # In this build, a kernel that spills registers fails the build.

@@ -5,6 +5,7 @@ from . import _location
 if not _location.is_built():
     __path__[:] = [_location.installed_copy()]
 
+from ._base import pickling as _pickling
 from ._base.errors import ShapeError
 from ._functions import runtime as _runtime
 from ._functions.conv import (
@@ -67,4 +68,11 @@ __all__ = [
     "space2depth",
 ]
 
+_pickling.publish(
+    __name__,
+    former_modules=(
+        *("_conv", "_ctc", "_deconv", "_linear", "_log_weights", "_pool", "_quantize"),
+        *("_quantized_linear", "_rearrange", "_runtime"),
+    ),
+)
 _runtime.start()

@@ -16,8 +16,13 @@ class Fingerprint {
  public:
   // Call this once, before any other use.
   static void initialise() {
-    pybind11::object integer = pybind11::module_::import("numpy").attr("integer");
-    numpy_integer = reinterpret_cast<PyTypeObject*>(integer.release().ptr());
+    const auto numpy_type = [](const char* name) {
+      pybind11::object type = pybind11::module_::import("numpy").attr(name);
+      return reinterpret_cast<PyTypeObject*>(type.release().ptr());
+    };
+    numpy_integer = numpy_type("integer");
+    numpy_float32 = numpy_type("float32");
+    numpy_float64 = numpy_type("float64");
   }
 
   // Fails when it is full. For a value that is no plain option it asks `add_other`.
@@ -40,6 +45,13 @@ class Fingerprint {
     }
     if (is_integer_scalar(value)) {
       return put('i', reinterpret_cast<std::uintptr_t>(Py_TYPE(value))) && add_integer(value);
+    }
+    if (Py_TYPE(value) == numpy_float32 || Py_TYPE(value) == numpy_float64) {
+      return put('r', reinterpret_cast<std::uintptr_t>(Py_TYPE(value)), PyFloat_AsDouble(value));
+    }
+    if (PyAnySet_CheckExact(value)) {
+      const pybind11::tuple items(pybind11::reinterpret_borrow<pybind11::object>(value));
+      return put('{') && add_items(items.ptr(), add_other);
     }
     return add_other(value);
   }
@@ -77,7 +89,8 @@ class Fingerprint {
 
  private:
   static constexpr std::size_t kCapacity = 1536;
-  static inline PyTypeObject* numpy_integer = nullptr;
+  static inline PyTypeObject *numpy_integer = nullptr, *numpy_float32 = nullptr,
+                             *numpy_float64 = nullptr;
 
   static bool is_static(PyTypeObject* type) { return (type->tp_flags & Py_TPFLAGS_HEAPTYPE) == 0; }
 

@@ -200,7 +200,8 @@ constexpr Index kTypicalSteps = 256;     // of a box, in sizing the columns that
 constexpr double kEstimatedSteps = 200;  // likewise, in the estimate
 constexpr Index kSumBlocks = 2, kTallest = 256;
 constexpr Index kGroupChannels = 128;
-constexpr Index kProductsFactor = 4;  // boxes are smaller than going forward: both operands move
+// A box has this many times fewer products than a forward one, since it holds both operands.
+constexpr Index kProductsFactor = 4;
 constexpr double kWindowBlocks = 1.5;
 constexpr Index kAspect = 8;
 // The source channels of the smallest task: enough rows for register tiles under few taps, and half
@@ -231,7 +232,8 @@ constexpr Index kConvertedRows = 8;  // of the filter at a time, which then stay
 
 namespace dot_gradient {
 constexpr Index kMostColumns = 2048, kDeepest = 256;  // taps of source channels, and the channels
-constexpr Index kMostTargets = 80;  // whose planes stay in L2 while the source's pass
+// The planes of so many target channels stay in L2, while those of the source stream past them.
+constexpr Index kMostTargets = 80;
 constexpr double kMostSteps = 4096;
 constexpr Index kWindowBlocks = 3;
 constexpr double kEstimatedDepth = 50;  // the vectors of a typical sum, in the estimate
@@ -257,7 +259,7 @@ namespace stencil_pixels {
 constexpr Index kMostChannels = 64;   // of a group, beyond which a matrix product always wins
 constexpr Index kPlanesPerBlock = 4;  // a lone plane takes a quarter, to stay near L1
 constexpr double kFewestSteps = 1024;
-constexpr double kHeldPerWindow = 1.7;    // a window and its sums, in windows
+constexpr double kHeldPerWindow = 1.7;    // with its sums, a window takes so many times its size
 constexpr double kEstimatedSteps = 3000;  // of a box, after which a gradient reduces its sums
 constexpr PartCost kPart = {.per_weight = 0.3, .fixed = 200};
 }  // namespace stencil_pixels
@@ -337,7 +339,7 @@ constexpr double kButterfly = 3.1;  // in each radix-2 stage
 constexpr double kTwist = 3;
 constexpr double kSpill = 5;  // for each doubling beyond L2
 constexpr double kMovePlanes = 7, kMovePixels = 10;
-constexpr double kMultiply = 4.5, kLoadFilter = 8;  // a bundle shares the second
+constexpr double kMultiply = 4.5, kLoadFilter = 8;  // a filter is loaded once for each bundle
 constexpr double kPlaceFilter = 14;
 // For each of what they name. A volume's rows lie on many more pages than an image's.
 constexpr double kTransformCall = 60, kRow = 12, kVolumeRow = 24, kMoveCall = 250;

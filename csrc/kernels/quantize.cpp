@@ -1,5 +1,7 @@
 #include "kernels/quantize.h"
 
+#include <cassert>
+
 #include "simd/export.h"
 #include "simd/math.h"
 
@@ -48,6 +50,7 @@ CONVOPS_INLINE void map(const T* a, const T* b, Index count, T* dst, const Op& o
 
 template <class T>
 void log_quantize(const T* src, Index count, T* dst, int min_exponent, int max_exponent) {
+  assert(min_exponent <= max_exponent);
   using V = Vec<T>;
   const V least = saturated_power<T>(min_exponent), cap = saturated_power<T>(max_exponent);
   const V least_normal = saturated_power<T>(1 - kExponentBias<T>);

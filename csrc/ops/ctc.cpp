@@ -12,6 +12,9 @@ namespace convops::cpu {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr Index kWorkBetweenInterrupts = 1 << 20;  // classes and states: about a millisecond
+// A frame takes a cycle for each class, and these besides.
+constexpr Index kCyclesPerLabel = 4, kCyclesPerFrame = 100;
 
 Index integer_at(const Array& array, Index i, Index j = 0) {
   return *static_cast<const Index*>(array.at(i * array.strides[0] + j * array.strides[1]));
@@ -105,7 +108,7 @@ class Sequence {
 
   void count_work() {
     work_done_ += classes_ + frame_size_;
-    if (work_done_ < kTaskSize * 32) return;
+    if (work_done_ < kWorkBetweenInterrupts) return;
     work_done_ = 0;
     check_interrupt();
   }
@@ -177,7 +180,8 @@ void ctc(const CtcProblem& problem, const Array& logits, const Array& gy, const 
     if (wants_gradient) sequence.write_gradient(value, scale, gradient.slice(1, n, 1), accumulate);
     return true;
   };
-  const auto per_frame = static_cast<double>(logits.shape[2] + 4 * problem.labels.shape[1] + 100);
+  const auto per_frame = static_cast<double>(
+      logits.shape[2] + kCyclesPerLabel * problem.labels.shape[1] + kCyclesPerFrame);
   const double cycles = static_cast<double>(logits.shape[0] * logits.shape[1]) * per_frame;
   parallel_for(logits.shape[1], cycles, [&](Index n) {
     if (problem.arithmetic == DType::f64 || !solve(float{}, n)) solve(double{}, n);

@@ -8,12 +8,14 @@ constexpr Index kTileTaps = 1 << 17;
 constexpr Index kLeastLine = 64;     // along the innermost axis, so that vectors stay full
 constexpr Index kMergedTaps = 1024;  // rows of taps are summed apart, so that sums do not drift
 
+// Cycles: to load a vector from every other element, and to gather or to scatter one lane.
+constexpr double kAlternateLoad = 1.25, kGatheredLane = 0.75, kScatteredLane = 0.125;
+
 // The cycles for one tap of one window, with vectors along `loop`.
 double tap_cost(const PoolLoop& loop, int lanes) {
-  const double load = loop.count < lanes || loop.x < 1 || loop.x > 2 ? 0.75 * lanes
-                      : loop.x == 2                                  ? 1.25
-                                                                     : 1;
-  const double store = loop.y == 1 ? 0 : 0.125 * lanes;
+  const bool gathers = loop.count < lanes || loop.x < 1 || loop.x > 2;
+  const double load = gathers ? kGatheredLane * lanes : loop.x == 2 ? kAlternateLoad : 1;
+  const double store = loop.y == 1 ? 0 : kScatteredLane * lanes;
   return (load + store) * static_cast<double>(ceil_div(loop.count, lanes)) /
          static_cast<double>(loop.count);
 }

@@ -9,6 +9,7 @@ namespace convops::cpu {
 namespace {
 
 constexpr Index kTileSize = 32768;
+constexpr Index kLongestWholeBlock = 128;  // a tile holds whole blocks, up to this side
 
 // Both views are (N, C, H, W, block, block).
 void copy_blocks(const Array& src, const Array& dst, const Array& space) {
@@ -17,7 +18,7 @@ void copy_blocks(const Array& src, const Array& dst, const Array& space) {
   const int line = along_channels ? 1 : 3, outer = along_channels ? 3 : 2;
   const int sheet = along_channels ? 2 : 1;
   const auto& rearrange = kernels<RearrangeKernels>();
-  const Index whole_block = lesser(space.shape[4], 128);
+  const Index whole_block = lesser(space.shape[4], kLongestWholeBlock);
   const Tiles tiles(space, kTileSize, {0, 0, 0, 0, whole_block, whole_block});
   parallel_for(tiles.count(), static_cast<double>(space.size()) / 2, [&](Index task) {
     const Slice slice = tiles[task];

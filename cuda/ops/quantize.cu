@@ -1,5 +1,6 @@
 #include "cuda/ops/quantize.h"
 
+#include <cassert>
 #include <limits>
 
 #include "cuda/frame/power_of_two.h"
@@ -56,6 +57,7 @@ T saturated_power(int exponent) {
 
 void log_quantize(Stream& stream, DType arithmetic, const Array& x, const Array& out,
                   int min_exponent, int max_exponent) {
+  assert(min_exponent <= max_exponent);
   with_arithmetic(arithmetic, [&]<class T>(T) {
     const Quantize<T> quantize{saturated_power<T>(min_exponent), saturated_power<T>(max_exponent)};
     for_each_run<2>(stream, {out, x}, quantize);

@@ -93,14 +93,15 @@ def _axis_order(ndim: int, channels_last: bool) -> Shape:
     return (0, *range(2, ndim), 1) if channels_last and ndim > 2 else tuple(range(ndim))
 
 
-@lru_cache(maxsize=1024)
+# Typed, since long and long long are equal dtypes.
+@lru_cache(maxsize=1024, typed=True)
 def _normalized(shape: Shape, dtype: DType, strides: Shape, device: Device) -> Spec:
     is_empty, axes = 0 in shape, zip(shape, strides, strict=True)
     strides = tuple([0 if is_empty or n == 1 else step for n, step in axes])
     return Spec(shape, native(dtype), strides, device)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024, typed=True)
 def _laid_out(shape: Shape, dtype: DType, axes: Shape, device: Device) -> Spec:
     strides, step = [0] * len(shape), dtype.itemsize
     for axis in reversed(axes):

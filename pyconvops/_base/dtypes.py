@@ -73,4 +73,7 @@ def as_result_type(name: str, value: Any) -> DType:
 
 
 def native(dtype: DType) -> DType:
+    """In native byte order, and without the metadata that h5py, for one, attaches."""
+    if dtype.metadata is not None:
+        return np.dtype(dtype.type)
     return dtype if dtype.isnative else dtype.newbyteorder("=")

@@ -15,7 +15,7 @@ from ._layers import backward_input, backward_weight, forward
 from ._operands import as_lazy_operands, spec_of
 from ._pools import pool
 
-__all__ = ["as_lazy_operands", "evaluate", "spec_of"]
+__all__ = ["as_lazy_operands", "lazy_array_of", "spec_of"]
 
 # Each takes the op, the dtype of its result, and its operands.
 _BLOCKWISE: dict[type, Callable[..., Array]] = {
@@ -28,9 +28,11 @@ _BLOCKWISE: dict[type, Callable[..., Array]] = {
 }
 
 
-def evaluate(node: Node, inputs: Mapping[Node, Array]) -> Array:
+def lazy_array_of(node: Node, inputs: Mapping[Node, Array]) -> Array:
     """The Dask array of a node, from those of the nodes that it starts from."""
     if node.op is None:
         return inputs[node]
-    operands = (evaluate(operand, inputs) for operand in node.operands)
+    if type(node.op) not in _BLOCKWISE:
+        raise NotImplementedError(f"{node.op.name} has no rule for the blocks of a Dask array")
+    operands = (lazy_array_of(operand, inputs) for operand in node.operands)
     return _BLOCKWISE[type(node.op)](node.op, node.dtype, *operands)

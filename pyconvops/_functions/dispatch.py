@@ -6,9 +6,10 @@ results. It gets a `Node` for each operand. All else is here: reading the operan
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from .._arrays.devices import describe_gpu_array, is_dask
 from .._arrays.operands import DtypeCheck, as_operands, real_dtype
@@ -23,6 +24,7 @@ from .._arrays.results import (
     run_on_stand_ins,
 )
 from .._arrays.specs import spec_of
+from .._base.calls import Given, joined, split
 from .._base.types import Array
 from .._cpu import describe_call
 from .._ops.nodes import Node, operands_first, trace_terms
@@ -32,9 +34,6 @@ from .._ops.running import Routine
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # For each function. When it has this many, it starts afresh.
 _MAX_ROUTINES = 1024
-
-# A call's arguments, by position or by keyword, in the caller's order.
-_Given: TypeAlias = dict[int | str, Any]
 
 
 def array_function(
@@ -66,7 +65,7 @@ def array_function(
             if prepared := routines.get(key):
                 run, pick_results = prepared
                 return pick_results(run(arrays))
-            result, prepared = first_call.run(dict(enumerate(args)) | kwargs)
+            result, prepared = first_call.run(joined(args, kwargs))
             if prepared and key and repeatable:
                 if len(routines) >= _MAX_ROUTINES:
                     routines.clear()
@@ -74,6 +73,7 @@ def array_function(
             return result
 
         first_call = _FirstCall(function, body, operands, dtypes, lazy)
+        function.__signature__ = inspect.signature(body)  # type: ignore[attr-defined]
         return cast(_Function, function)
 
     return decorate
@@ -113,10 +113,11 @@ class _FirstCall:
         self._function, self._body, self._dtypes, self._lazy = function, body, dtypes, lazy
         code = body.__code__
         self._positional = code.co_varnames[: code.co_argcount]
+        assert not {"out", "accumulate"} & set(self._positional), "these must be keyword-only"
         self._operands = operands
         self._required = self._positional[: code.co_argcount - len(body.__defaults__ or ())]
 
-    def run(self, given: _Given) -> tuple[Any, _Prepared | None]:
+    def run(self, given: Given) -> tuple[Any, _Prepared | None]:
         """The result, and what the next such call can run, if it needs no more than that."""
         places = self._places(given)
         values = {name: given[place] for name, place in places.items()}
@@ -132,7 +133,7 @@ class _FirstCall:
         outs = _checked_outs(given.get("out"), traced)
         return _prepare_and_run(given, inputs, traced, outs, accumulate)
 
-    def _places(self, given: _Given) -> dict[str, int | str]:
+    def _places(self, given: Given) -> dict[str, int | str]:
         """Where each operand is among the arguments, unless it is optional and None."""
         places: dict[str, int | str] = {name: name for name in given if isinstance(name, str)}
         places |= {name: i for i, name in enumerate(self._positional) if i in given}
@@ -144,14 +145,22 @@ class _FirstCall:
             if name in self._required or given.get(places.get(name, name)) is not None
         }
 
-    def _trace(self, given: _Given) -> _Traced:
+    def _trace(self, given: Given) -> _Traced:
         result = _call(self._body, given)
         if isinstance(result, Call):
-            return _Traced(list(trace_terms([result])), None)
-        return _Traced(list(trace_terms(result)), getattr(result, "_make", tuple))
+            if result.op.follows_operands and result.channels_last is None:
+                # Unlike autograd's, an array function's order is that of its first operand alone.
+                first = given[0] if 0 in given else given[self._positional[0]]
+                result = result.in_order(first.spec.is_channels_last)
+            traced = _Traced(list(trace_terms([result])), None)
+        else:
+            assert isinstance(result, tuple), "a body must return a term, and not its operand"
+            traced = _Traced(list(trace_terms(result)), getattr(result, "_make", tuple))
+        assert all(x.is_written for x in traced.nodes if x), "a result may not be a view"
+        return traced
 
     def _run_lazily(
-        self, given: _Given, places: dict[str, int | str], values: dict[str, Any]
+        self, given: Given, places: dict[str, int | str], values: dict[str, Any]
     ) -> Any:
         from .. import _dask  # which imports Dask
 
@@ -164,12 +173,12 @@ class _FirstCall:
                 "out cannot be used with a Dask array; store the result with its .store()"
             )
         assert result is not None
-        return _dask.evaluate(result, {inputs[name]: array for name, array in arrays.items()})
+        return _dask.lazy_array_of(result, {inputs[name]: array for name, array in arrays.items()})
 
 
-def _call(function: Callable[..., Any], given: _Given) -> Any:
-    args = [value for place, value in given.items() if isinstance(place, int)]
-    return function(*args, **{name: x for name, x in given.items() if isinstance(name, str)})
+def _call(function: Callable[..., Any], given: Given) -> Any:
+    args, kwargs = split(given)
+    return function(*args, **kwargs)
 
 
 def _checked_outs(out: Any, traced: _Traced) -> Sequence[Array]:
@@ -185,7 +194,7 @@ def _checked_outs(out: Any, traced: _Traced) -> Sequence[Array]:
 
 
 def _prepare_and_run(
-    given: _Given,
+    given: Given,
     inputs: dict[int | str, Node],
     traced: _Traced,
     outs: Sequence[Array],
@@ -213,12 +222,12 @@ def _prepare_and_run(
     arrays = run(list(supplied.values()))
     for node, out in written.items():
         arrays[routine.slots[node]] = out  # which may be of a subclass
-    # The key tells neither an option that is an array from another with its layout, nor
-    # interleaved outs from ones that overlap.
+    # A key holds no array's values, so it cannot stand for an option that is an array. And to a
+    # key, outs that interleave look the same as outs that overlap.
     is_repeatable = are_apart(outs) and not _has_array_option(given, inputs)
     return prepared.pick_results(arrays), prepared if is_repeatable else None
 
 
-def _has_array_option(given: _Given, inputs: Collection[int | str]) -> bool:
+def _has_array_option(given: Given, inputs: Collection[int | str]) -> bool:
     options = [value for place, value in given.items() if place not in inputs and place != "out"]
     return bool(options and describe_call(tuple(options), {}, describe_gpu_array)[1])

@@ -41,7 +41,7 @@ def log_quantize(
     >>> co.log_quantize([0.3, -0.4, 7.0, 0.01], min_exponent=-4)
     array([ 0.25, -0.5 ,  1.  ,  0.  ])
     """
-    return quantize.log_quantize(x, max_exponent, min_exponent).in_order(x.spec.is_channels_last)
+    return quantize.log_quantize(x, max_exponent, min_exponent)
 
 
 @array_function("gy", "x")
@@ -76,4 +76,4 @@ def log_quantize_backward(
     >>> co.log_quantize_backward([5.0, 6.0, 7.0], [0.3, -1.0, 1.5])
     array([5., 6., 0.])
     """
-    return quantize.log_quantize_backward(gy, x, max_exponent).in_order(gy.spec.is_channels_last)
+    return quantize.log_quantize_backward(gy, x, max_exponent)

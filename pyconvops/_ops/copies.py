@@ -54,7 +54,7 @@ class Cast(Op):
 
 
 class AsFloat(Cast):
-    """Results are channels-last just if an operand is, so its copy as floats must be too."""
+    """An operand's order decides the result's, so its copy as floats must keep that order."""
 
     def result(self, x: Spec) -> Spec:
         return x.dense(dtype=self.dtype, channels_last=x.is_channels_last)

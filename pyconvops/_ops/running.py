@@ -86,7 +86,7 @@ class Routine:
         ]
         self._steps = [
             (
-                _kernel_of(step.op, results[0].spec, results[0] in accumulating),
+                _kernel_of(step.op, results[0].spec, any(x in accumulating for x in results)),
                 itemgetter(*(self.slots[node] for node in (*results, *step.operands))),
             )
             for step, results in steps

@@ -1,5 +1,6 @@
 """Automatic gradients: the array functions on Variables, which record what is done to them."""
 
+from .._base.pickling import publish as _publish
 from ._functions import (
     avg_pool,
     concatenate,
@@ -43,3 +44,5 @@ __all__ = [
     "space2depth",
     "tanh",
 ]
+
+_publish(__name__, former_modules=("_gradients",))

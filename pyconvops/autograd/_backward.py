@@ -20,7 +20,7 @@ from .._ops.copies import Cast
 from .._ops.op import Call, Op, Term, View, check_one_device
 from .._ops.shapes import Reshape
 from .._ops.sums import Sum
-from ._recorded import Recorded, as_operands, as_recorded, evaluated, is_traced, this_thread
+from ._recorded import Recorded, as_recorded, evaluated, is_traced, recorded_operands, this_thread
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class _Total:
     def add(self, term: Term) -> None:
         is_new = isinstance(term, Call) and not isinstance(term.op, View)
         if is_new:
-            term = term._replace(operands=as_operands(term.operands))
+            term = term._replace(operands=recorded_operands(term.operands))
             if self._accumulate(term):
                 return
         unfitted = evaluated(term)
@@ -229,7 +229,9 @@ def backward(y: Recorded, gy: Any) -> None:
         leaf.grad = totals[id(leaf)].result()._value
 
 
-def gradients(y: Recorded, xs: Sequence[Recorded], gy: Any, create_graph: bool) -> list[Recorded]:
+def find_gradients(
+    y: Recorded, xs: Sequence[Recorded], gy: Any, create_graph: bool
+) -> list[Recorded]:
     seed = _seed(y, gy)
     totals = {id(x): _Total(x._spec, _adds_in_place(y, seed, create_graph)) for x in xs}
     _propagate(_history(y, lambda x: id(x) in totals), y, seed, totals, create_graph)

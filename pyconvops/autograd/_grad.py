@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .._base.arguments import as_bool, show
 from .._base.types import Array
-from ._backward import gradients
+from ._backward import find_gradients
 from ._variable import Variable
 
 
@@ -50,5 +50,5 @@ def grad(
                 f"xs[{i}] was computed from constants alone, so its uses were not recorded; "
                 "wrap it in Variable() before using it"
             )
-    results = gradients(y, xs, gy, create_graph)
+    results = find_gradients(y, xs, gy, create_graph)
     return tuple(Variable._of(x._stored, x._op, x._operands, x._siblings) for x in results)

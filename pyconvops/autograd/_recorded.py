@@ -17,7 +17,7 @@ from .._ops.running import compute_siblings
 _Self = TypeVar("_Self", bound="Recorded")
 
 
-class Tracer(Protocol):
+class TracerHooks(Protocol):
     """It stands between the traced function and each Variable. A value is an array or a Node."""
 
     def adopt(self, variable: "Recorded") -> None:
@@ -43,7 +43,7 @@ class Tracer(Protocol):
 
 
 class _ThisThread(threading.local):
-    tracer: Tracer | None = None
+    tracer: TracerHooks | None = None
 
 
 this_thread = _ThisThread()
@@ -83,7 +83,7 @@ class Recorded:
 
         `spec` describes the result, where the op is not to decide that.
         """
-        op, operands = call.op, as_operands(call.operands)
+        op, operands = call.op, recorded_operands(call.operands)
         if call.channels_last is not None:
             natural = op.result(*(operand._spec for operand in operands))
             spec = natural.dense(channels_last=call.channels_last)
@@ -93,7 +93,7 @@ class Recorded:
     @classmethod
     def _evaluate_siblings(cls: type[_Self], call: Call) -> tuple[_Self, ...]:
         """All the results of a `MultiOp`, from one run."""
-        operands = as_operands(call.operands)
+        operands = recorded_operands(call.operands)
         return cls._of_siblings(_results(call.op, operands, None), call.op, operands)
 
     @classmethod
@@ -192,7 +192,7 @@ def evaluated(term: Term) -> Any:
     return Recorded._evaluate(term) if isinstance(term, Call) else term
 
 
-def as_operands(terms: Sequence[Term]) -> tuple[Recorded, ...]:
+def recorded_operands(terms: Sequence[Term]) -> tuple[Recorded, ...]:
     given = [x if _is_number(x) else as_recorded("an operand", evaluated(x)) for x in terms]
     first = next(x for x in given if isinstance(x, Recorded))
     return tuple(x if isinstance(x, Recorded) else _number_beside(x, first._spec) for x in given)

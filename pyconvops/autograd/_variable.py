@@ -179,7 +179,7 @@ class Variable(Recorded):
             self._refuse()
         for variable in (self, other):
             if variable is not None and type(variable._stored) is Node:
-                _ = variable.data  # which one that depends on an argument refuses
+                _ = variable.data  # This raises if the value depends on an argument.
         return self is other
 
     __hash__ = object.__hash__

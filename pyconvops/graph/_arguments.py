@@ -21,7 +21,7 @@ def is_array(value: Any) -> bool:
     return is_convertible and not isinstance(value, (np.generic, LogWeights, type))
 
 
-def as_array(name: int | str, value: Any) -> Array:
+def argument_array(name: int | str, value: Any) -> Array:
     is_variable = isinstance(value, Variable)
     return addressable(value.data if is_variable else value_of(f"argument {name}", value))
 
@@ -33,7 +33,7 @@ def as_inner_argument(name: int | str, value: Any) -> Any:
     """
     if isinstance(value, Variable):
         return value if value._tracked else Variable(value)
-    return Variable(as_array(name, value)) if is_array(value) else value
+    return Variable(argument_array(name, value)) if is_array(value) else value
 
 
 def static_key(name: int | str, value: Any) -> tuple[Any, Any]:

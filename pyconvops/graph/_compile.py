@@ -6,14 +6,15 @@ import sys
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex
 
 from .._arrays.specs import filled, spec_of
 from .._base.arguments import as_int, show
+from .._base.calls import Given, joined, split
 from .._base.types import Array
 from ..autograd import Variable
 from ..autograd._recorded import Recorded, is_traced, this_thread
-from ._arguments import as_array, as_inner_argument, is_array, static_key
+from ._arguments import argument_array, as_inner_argument, is_array, static_key
 from ._plan import Plan
 from ._programs import Program, Programs
 from ._trace import Trace, flatten, trace_function, with_gradients
@@ -21,9 +22,6 @@ from ._trace import Trace, flatten, trace_function, with_gradients
 MAX_PLANS = 32
 # Of instances that cannot be referred to weakly, and which their plans therefore keep alive.
 _MAX_HELD_INSTANCES = 32
-
-# A call's arguments, by position or by keyword, in the caller's order.
-_Given: TypeAlias = dict[int | str, Any]
 
 
 class _Runner:
@@ -35,7 +33,7 @@ class _Runner:
     _leading: tuple[Any, ...] = ()  # the arguments that `fn` gets before those of the call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given: _Given = dict(enumerate(args)) | kwargs
+        given = joined(args, kwargs)
         if this_thread.tracer or any(map(is_traced, given.values())):
             return self._inline(given)
         program, arrays = self._find(given)
@@ -43,14 +41,14 @@ class _Runner:
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The plan that a call with these arguments runs."""
-        return self._find(dict(enumerate(args)) | kwargs)[0].plan
+        return self._find(joined(args, kwargs))[0].plan
 
-    def _find(self, given: _Given) -> tuple[Program, list[Array]]:
-        arrays: _Given = {}
+    def _find(self, given: Given) -> tuple[Program, list[Array]]:
+        arrays: Given = {}
         kinds: list[Hashable] = []
         for name, value in given.items():
             if is_array(value):
-                arrays[name] = array = as_array(name, value)
+                arrays[name] = array = argument_array(name, value)
                 kinds.append((name, spec_of(array)))
             else:
                 kinds.append((name, static_key(name, value)))
@@ -60,13 +58,13 @@ class _Runner:
         )
         return program, [*arrays.values(), *closed_over]
 
-    def _trace(self, given: _Given, arrays: _Given) -> Trace:
+    def _trace(self, given: Given, arrays: Given) -> Trace:
         def on_placeholders(*placeholders: Variable) -> Any:
             return self._evaluate(given | dict(zip(arrays, placeholders, strict=True)))
 
         return trace_function(on_placeholders, list(map(spec_of, arrays.values())))
 
-    def _inline(self, given: _Given) -> Any:
+    def _inline(self, given: Given) -> Any:
         """Run as a part of the caller's trace, which may differentiate the results."""
         inner = {name: as_inner_argument(name, value) for name, value in given.items()}
         result = self._evaluate(inner, is_nested=True)
@@ -81,10 +79,10 @@ class _Runner:
         # What the caller's arguments have no part in comes as new arrays, as from any other call.
         return nest([filled(x._spec.compact(), tracer.data_of(x)) for x in results])
 
-    def _evaluate(self, given: _Given, is_nested: bool = False) -> Any:
+    def _evaluate(self, given: Given, is_nested: bool = False) -> Any:
         """Call `fn`, whose arrays have become Variables, and add the gradients."""
-        args = [*self._leading, *(x for name, x in given.items() if isinstance(name, int))]
-        kwargs = {name: x for name, x in given.items() if isinstance(name, str)}
+        args, kwargs = split(given)
+        args = [*self._leading, *args]
         if self._grad is None:
             return self._fn(*args, **kwargs)
         for position in self._grad:

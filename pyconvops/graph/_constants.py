@@ -39,10 +39,10 @@ class ConstantPool:
         """For an array of a graph that `share` has given."""
         return self._weights.setdefault(id(array), ConstantWeights(array))
 
-    def packed_share(self) -> float:
-        """How many times the bytes of the weights their packed forms take."""
+    def weight_bytes(self) -> tuple[int, int]:
+        """Those of the weights, and those of all their packed forms."""
         weights = [x for reference in self._weights.valuerefs() if (x := reference())]
-        return sum(x.packed.nbytes for x in weights) / max(sum(x.array.nbytes for x in weights), 1)
+        return sum(x.array.nbytes for x in weights), sum(x.packed.nbytes for x in weights)
 
     def _first_equal(self, array: Array) -> Array:
         data = bytes_of(array)

@@ -2,11 +2,12 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from itertools import count
 from operator import attrgetter
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from .._base.types import Array
 from ._arenas import ArenaPool
@@ -17,8 +18,11 @@ from ._rewrites.folding import Folded, OutOfRangeError
 from ._trace import Trace
 
 # Different image sizes may want the weights packed differently. Once all those forms take this many
-# times the weights, the programs that ran longest ago let go of theirs, except for the latest few.
-_MAX_PACKED_SHARE, _ALWAYS_READY = 4, 2
+# times the weights, and these bytes, the programs that ran longest ago let go of theirs.
+_MAX_PACKED_SHARE, _FREE_PACKED_BYTES = 4, 128 << 20
+# The latest few never do. Nor do those of a short cycle of sizes, such as an image pyramid's, which
+# would otherwise pack on every call.
+_ALWAYS_READY, _LONGEST_CYCLE = 2, 6
 
 
 class Program:
@@ -26,6 +30,7 @@ class Program:
 
     def __init__(self, trace: Trace, constants: ConstantPool, arenas: ArenaPool) -> None:
         self._nest, self.closure, self.last_used = trace.nest, trace.closure, 0
+        self.recurs = False  # whether it was called again soon after it let go of its weights
         self._constants, self._arenas = constants, arenas
         graph = constants.share(trace.graph)
         optimized = optimize(graph, constants)
@@ -65,6 +70,7 @@ class Programs:
         self._capacity, self._clock = capacity, count()
         self._by_key: dict[Hashable, Program] = {}
         self._constants, self._arenas = ConstantPool(), ArenaPool()
+        self._released: deque[ref[Program]] = deque(maxlen=_LONGEST_CYCLE - _ALWAYS_READY)
 
     def find(self, key: Hashable) -> tuple[Program, list[Array]] | None:
         """The program and the arrays that it closes over, unless it is missing or out of date."""
@@ -88,6 +94,7 @@ class Programs:
         was_ready = program.plan._is_ready
         result = program.run(arrays)
         if not was_ready:
+            program.recurs = ref(program) in tuple(self._released)
             self._limit_packed_weights()
         return result
 
@@ -97,10 +104,15 @@ class Programs:
         return Program(trace._replace(closure=closure), self._constants, self._arenas)
 
     def _limit_packed_weights(self) -> None:
-        for program in sorted(self._by_key.values(), key=attrgetter("last_used"))[:-_ALWAYS_READY]:
-            if self._constants.packed_share() <= _MAX_PACKED_SHARE:
+        oldest_first = sorted(self._by_key.values(), key=attrgetter("last_used"))
+        cycle = [program for program in oldest_first[-_LONGEST_CYCLE:] if program.recurs]
+        for program in oldest_first[:-_ALWAYS_READY]:
+            weights, packed = self._constants.weight_bytes()
+            if packed <= max(_MAX_PACKED_SHARE * weights, _FREE_PACKED_BYTES):
                 return
-            program.release_kernels()
+            if program.plan._is_ready and program not in cycle:
+                program.release_kernels()
+                self._released.append(ref(program))
 
 
 # A forked child makes new locks, since the threads that held the old ones do not exist there.

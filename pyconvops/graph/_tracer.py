@@ -77,7 +77,7 @@ class _ClosedOver:
 
 
 class Tracer:
-    """One trace of a function. `autograd._recorded.Tracer` describes what Variables ask of it."""
+    """One trace of a function. `TracerHooks`, in autograd, describes what Variables ask of it."""
 
     def __init__(self) -> None:
         self._own: WeakValueDictionary[int, Recorded] = WeakValueDictionary()

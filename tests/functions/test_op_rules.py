@@ -72,6 +72,21 @@ def test_any_dtype_and_strides(op):
     assert_close(op(*op.operands(np.uint8)), expected)
 
 
+@any_device
+@each([op for op in OPS if len(op.shapes[0]) == 4])
+def test_a_slice_of_channels_last_data_gives_c_order(op):
+    operands = [channels_last(np.repeat(array, 2, 2))[:, :, ::2] for array in op.operands()]
+    assert op(*operands).flags.c_contiguous
+
+
+def test_no_call_changes_the_dtype_of_a_later_one():
+    x = np.ones((1, 1, 5, 7))
+    co.max_pool(x.astype(np.dtype("i2", metadata={"enum": 1})), 2)
+    assert co.max_pool(x.astype("i2"), 2).dtype.metadata is None
+    for code in "ql":
+        assert co.max_pool(x.astype(code), 2).dtype.char == code
+
+
 @each(OPS)
 def test_host_operands_of_other_kinds(op):
     operands = op.operands(np.float64)

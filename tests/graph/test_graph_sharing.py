@@ -69,8 +69,23 @@ def test_the_packed_data_of_a_variable_follows_its_changes():
     assert len({id(program.closure.seen_data[0][1]) for program in programs}) == 1
 
 
-def test_plans_that_let_go_of_their_weights_give_the_same_bits(monkeypatch):
+@pytest.fixture
+def no_room(monkeypatch):
     monkeypatch.setattr(_programs, "_MAX_PACKED_SHARE", 0)
+    monkeypatch.setattr(_programs, "_FREE_PACKED_BYTES", 0)
+
+
+@pytest.mark.usefixtures("no_room")
+@pytest.mark.parametrize(("sizes", "kept"), [(3, 3), (6, 6), (9, 2)])
+def test_only_a_short_cycle_of_sizes_keeps_all_its_packed_weights(sizes, kept):
+    compiled = graph.compile(lambda x: ag.conv(x, W, padding=1))
+    for width in [*range(1, sizes + 1)] * 4:
+        compiled(image(width))
+    assert sum(p.plan._is_ready for p in compiled._programs._by_key.values()) == kept
+
+
+@pytest.mark.usefixtures("no_room")
+def test_plans_that_let_go_of_their_weights_give_the_same_bits():
     compiled = graph.compile(lambda x: ag.conv(x, W, padding=1))
     images = [image(width) for width in (1, 4, 13, 40)]
     first = [compiled(x) for x in images]

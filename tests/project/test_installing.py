@@ -22,7 +22,9 @@ def copy_package(folder, *left_out):
 
 def test_a_clone_without_kernels_gives_the_installed_copy(tmp_path):
     sources = copy_package(tmp_path, "*.so")
-    (sources / "_conv.py").write_text("raise SystemExit('of another version than the kernels')")
+    (sources / "_functions/conv.py").write_text(
+        "raise SystemExit('of another version than the kernels')"
+    )
     code = """
         from pyconvops import autograd, graph
         print(co.conv([[[1, 2]]], [[[3.0]]]).tolist(), co.__file__, graph.__file__)

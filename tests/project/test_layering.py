@@ -19,6 +19,7 @@ PYTHON_PARTS = [
     *("_dask", "_functions", "autograd", "graph", "__init__", "__main__"),
 ]
 CPU_FOLDERS = ["core", "simd", "kernels", "elementwise", "conv", "ops", "bindings"]
+CUDA_FOLDERS = ["nvidia", "frame", "elementwise", "conv", "ops", "bindings"]
 
 
 def module_name(path):
@@ -57,9 +58,20 @@ def test_only_the_dispatcher_imports_the_dask_layer():
     assert importers == {"pyconvops._functions.dispatch"}
 
 
+def included_folders(folder, prefix=""):
+    text = "".join(path.read_text() for path in (CHECKOUT / folder).rglob("*.*"))
+    return set(re.findall(rf'#include "{prefix}(\w+)/', text))
+
+
+@pytest.mark.parametrize("folder", CUDA_FOLDERS)
+def test_cuda_includes_go_down(folder):
+    included = included_folders(f"cuda/{folder}", "cuda/")
+    assert folder in included
+    assert included <= set(CUDA_FOLDERS[: CUDA_FOLDERS.index(folder) + 1])
+
+
 @pytest.mark.parametrize("folder", CPU_FOLDERS)
 def test_cpu_includes_go_down(folder):
-    text = "".join(path.read_text() for path in (CHECKOUT / "csrc" / folder).rglob("*.*"))
-    included = set(re.findall(r'#include "(\w+)/', text))
+    included = included_folders(f"csrc/{folder}")
     assert folder in included
     assert included <= set(CPU_FOLDERS[: CPU_FOLDERS.index(folder) + 1])

@@ -1,6 +1,6 @@
 """The public names and signatures are pinned, and a user's type checker accepts them.
 
-After adding to the API, run this file and save what it prints as public_api.txt beside it. No line
+After adding to the API, run `make public-api`, which writes public_api.txt again. No line
 of that file may go, and a function may only gain keywords that have defaults.
 """
 

@@ -26,6 +26,16 @@ def test_a_leaf_variable_keeps_its_data_and_gradient_and_goes_on_training():
     assert pickle.loads(pickle.dumps(w)).grad.tolist() == w.grad.tolist()
 
 
+@pytest.mark.parametrize(
+    ("module", "function"),
+    [("_conv", co.conv), ("_pool", co.max_pool), ("autograd._gradients", ag.grad)],
+)
+def test_functions_are_stored_by_their_public_names_and_load_by_their_old_ones(module, function):
+    stored = f"cpyconvops.{module}\n{function.__name__}\n.".encode()
+    assert pickle.loads(stored) is function
+    assert b"._" not in pickle.dumps(function, 0)
+
+
 def test_log_weights():
     w = load("log_weights")
     assert (type(w), w.shape, w.bits) == (co.LogWeights, (2, 3), 4)

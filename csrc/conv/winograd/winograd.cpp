@@ -37,9 +37,9 @@ bool is_accurate(const Layer& layer, const WinogradShape& shape) {
 }
 
 // The steps that all three passes have, and how each pass repeats them.
-class Estimate {
+class WinogradCosts {
  public:
-  Estimate(const CostModel& model, const WinogradShape& shape)
+  WinogradCosts(const CostModel& model, const WinogradShape& shape)
       : m_(model),
         shape_(shape),
         width_(m_.vectors(m_.targets)),
@@ -146,7 +146,7 @@ double estimate(const CostModel& model, int points) {
       shape.pieces > kMostPieces || !is_accurate(model.layer, shape)) {
     return kNever;
   }
-  const Estimate steps(model, shape);
+  const WinogradCosts steps(model, shape);
   return model.layer.is_weight_gradient() ? steps.weight_gradient() : steps.data_pass();
 }
 
