@@ -27,15 +27,14 @@ std::shared_ptr<PackedWeights<T>> FilterSpectra<T>::shared_form(const Layer& lay
   // The spectra depend on the tile, and on the phase and the place in it that a sweep gives each
   // tap.
   FormKey key = start_key(FormKind::spectra, layer);
-  key.push_back(layer.transposed());
+  const Sweep sweep(layer, blocking.box);
   for (int a = 0; a < layer.rank; ++a) {
-    const Axis& axis = layer.axes[a];
-    if (blocking.tile[a] == 1 && axis.taps == 1 && axis.stride == 1) continue;
-    const Index first_phase = layer.transposed() ? floor_mod(axis.origin, axis.stride) : 0;
-    // A box that is shorter than the taps' spacing has its window closed up.
-    const Index spacing = lesser(blocking.box[a], tap_spacing(layer, a).offset);
-    key.insert(key.end(), {blocking.tile[a], axis.taps, axis.stride, axis.dilation,
-                           phase_count(layer, a), first_phase, spacing});
+    if (blocking.tile[a] == 1 && layer.axes[a].taps == 1 && sweep.phase_counts[a] == 1) continue;
+    const std::vector<Sweep::AxisTap>& taps = sweep.axis_taps[a];
+    key.insert(key.end(),
+               {blocking.tile[a], layer.axes[a].taps, sweep.phase_counts[a], count_of(taps)});
+    for (const Sweep::AxisTap& tap : taps)
+      key.insert(key.end(), {tap.index, tap.phase, tap.offset});
   }
   const Index columns = layer.groups * layer.target_channels * phase_count(layer);
   const TileRow<T> row(columns * layer.source_channels, volume(blocking.tile, layer.rank) / 2);
