@@ -10,6 +10,7 @@
 #include "bindings/kernel_call.h"
 #include "conv/conv.h"
 #include "core/isa.h"
+#include "core/pages.h"
 #include "core/threads.h"
 
 #define CONVOPS_DRIVERS(header) #header
@@ -31,6 +32,7 @@ void bind_runtime(py::module_& m) {
   m.attr("MAX_THREADS") = kMaxThreads;
   m.def("num_threads", num_threads);
   m.def("set_num_threads", set_num_threads);
+  m.def("trim_heap", trim_heap);
   m.def("isa", [] { return isa_name(active_isa()); });
   m.def("select_isa", select_isa);
   m.def("available_isas", [] {

@@ -9,6 +9,10 @@
 
 #include "core/scratch.h"
 
+#if defined(__GLIBC__)
+#include <malloc.h>
+#endif
+
 namespace convops {
 namespace {
 
@@ -54,6 +58,12 @@ void* allocate_pages(std::size_t bytes) {
 void free_pages(void* data, std::size_t bytes) noexcept {
   if (data == nullptr) return;
   is_mapped(bytes) ? void(munmap(data, bytes)) : std::free(data);
+}
+
+void trim_heap() {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
 }
 
 }  // namespace convops

@@ -10,4 +10,7 @@ void* allocate_pages(std::size_t bytes);
 // `bytes` is what was asked for.
 void free_pages(void* data, std::size_t bytes) noexcept;
 
+// Has the heap give its free pages back to the system, where it would keep those in its middle.
+void trim_heap();
+
 }  // namespace convops

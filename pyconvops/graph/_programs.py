@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from .._base.types import Array
+from .._cpu import trim_heap
 from ._arenas import ArenaPool
 from ._constants import ConstantPool
 from ._plan import Plan
@@ -23,6 +24,7 @@ _MAX_PACKED_SHARE, _FREE_PACKED_BYTES = 4, 128 << 20
 # The latest few never do. Nor do those of a short cycle of sizes, such as an image pyramid's, which
 # would otherwise pack on every call.
 _ALWAYS_READY, _LONGEST_CYCLE = 2, 6
+_LARGE_NETWORK_BYTES = 8 << 20
 
 
 class Program:
@@ -71,6 +73,12 @@ class Programs:
         self._by_key: dict[Hashable, Program] = {}
         self._constants, self._arenas = ConstantPool(), ArenaPool()
         self._released: deque[ref[Program]] = deque(maxlen=_LONGEST_CYCLE - _ALWAYS_READY)
+
+    def __del__(self) -> None:
+        """Tracing a large network leaves tens of megabytes free in the middle of the heap."""
+        if self._constants.weight_bytes()[0] >= _LARGE_NETWORK_BYTES:
+            vars(self).clear()
+            trim_heap()
 
     def find(self, key: Hashable) -> tuple[Program, list[Array]] | None:
         """The program and the arrays that it closes over, unless it is missing or out of date."""

@@ -144,4 +144,4 @@ RESNET18 = """
 def test_resnet18_over_32_widths_holds_little_and_gives_it_back(step):
     grown, left = map(int, run_code(RESNET18.format(step=step)).split())
     assert grown < 300 * MB
-    assert left < 40 * MB  # the threads' scratch
+    assert left < 20 * MB  # the threads' scratch
