@@ -73,6 +73,7 @@ def array_function(
             return result
 
         first_call = _FirstCall(function, body, operands, dtypes, lazy)
+        # inspect.getfullargspec does not look through `wraps`.
         function.__signature__ = inspect.signature(body)  # type: ignore[attr-defined]
         return cast(_Function, function)
 

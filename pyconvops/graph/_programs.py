@@ -24,6 +24,7 @@ _MAX_PACKED_SHARE, _FREE_PACKED_BYTES = 4, 128 << 20
 # The latest few never do. Nor do those of a short cycle of sizes, such as an image pyramid's, which
 # would otherwise pack on every call.
 _ALWAYS_READY, _LONGEST_CYCLE = 2, 6
+# Deleting a function with fewer bytes of weights frees too little to be worth a walk of the heap.
 _LARGE_NETWORK_BYTES = 8 << 20
 
 
@@ -115,12 +116,13 @@ class Programs:
         oldest_first = sorted(self._by_key.values(), key=attrgetter("last_used"))
         cycle = [program for program in oldest_first[-_LONGEST_CYCLE:] if program.recurs]
         for program in oldest_first[:-_ALWAYS_READY]:
+            if not program.plan._is_ready or program in cycle:
+                continue
             weights, packed = self._constants.weight_bytes()
             if packed <= max(_MAX_PACKED_SHARE * weights, _FREE_PACKED_BYTES):
                 return
-            if program.plan._is_ready and program not in cycle:
-                program.release_kernels()
-                self._released.append(ref(program))
+            program.release_kernels()
+            self._released.append(ref(program))
 
 
 # A forked child makes new locks, since the threads that held the old ones do not exist there.
