@@ -31,6 +31,11 @@ cdef enum:  # Problem.activation
     LEAKY_RELU = 3
     SIGMOID = 4
     TANH = 5
+    GELU = 6
+    GELU_TANH = 7
+    SILU = 8
+    HARDSWISH = 9
+    HARDSIGMOID = 10
 
 cdef enum:  # a min_exponent under which nothing rounds to zero
     NO_MIN_EXPONENT = -4096

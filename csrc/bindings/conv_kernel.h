@@ -10,7 +10,7 @@
 
 #include "bindings/casters.h"
 #include "bindings/fast_function.h"
-#include "bindings/kernel_call.h"
+#include "bindings/stretch.h"
 #include "conv/plan.h"
 
 namespace convops::bindings {
@@ -45,13 +45,13 @@ struct ConvKernel {
   // packed weights which both need are not freed in between.
   void run(const ConvArrays& arrays, const Epilogue& epilogue) {
     std::shared_ptr<const cpu::ConvPlan> plan = latest;
-    {
-      const KernelCall without_gil;
+    const auto find_plan = [&] {
       if (plan == nullptr || !plan->serves(arrays, epilogue)) {
         plan = std::make_shared<const cpu::ConvPlan>(problem, pass, arrays, epilogue, weights);
       }
-      plan->run(arrays, epilogue);
-    }
+      return [plan](const ConvArrays& given, const Epilogue& ending) { plan->run(given, ending); };
+    };
+    Stretch::call(find_plan, arrays, epilogue);
     latest = std::move(plan);
   }
 

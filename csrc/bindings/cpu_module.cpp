@@ -7,17 +7,26 @@
 #include "bindings/conv_kernel.h"
 #include "bindings/cost_fitting.h"
 #include "bindings/cython_api.h"
-#include "bindings/kernel_call.h"
+#include "bindings/pipeline_kernel.h"
+#include "bindings/stretch.h"
 #include "conv/conv.h"
 #include "core/isa.h"
 #include "core/pages.h"
 #include "core/threads.h"
+#include "elementwise/formula.h"
+#include "ops/resample.h"
 
 #define CONVOPS_DRIVERS(header) #header
 namespace drivers = convops::cpu;
 #include "bindings/kernels.h"
 
 namespace py = pybind11;
+
+CONVOPS_TUPLE_CASTER(convops::cpu::Stage, value.problem, value.activation, value.y_shape,
+                     value.weights);
+CONVOPS_ENUM_CASTER(convops::Operation);
+CONVOPS_TUPLE_CASTER(convops::Instruction, value.operation, value.first, value.second,
+                     value.activation);
 
 // threadpoolctl knows a library by its symbols.
 extern "C" {
@@ -50,11 +59,12 @@ py::dict cython_functions() {
   return capsules;
 }
 
-// The rows of the table of activations, as (name, is_clamp, default_slope).
+// The rows of the table of activations, as (name, is_clamp, default_slope, needs_input).
 py::list activations() {
   py::list rows;
   for (const ActivationTraits& traits : kActivations) {
-    rows.append(py::make_tuple(traits.name, traits.is_clamp, traits.default_slope));
+    rows.append(
+        py::make_tuple(traits.name, traits.is_clamp, traits.default_slope, traits.needs_input));
   }
   return rows;
 }
@@ -66,6 +76,10 @@ void bind_call_steps(py::module_& m) {
   m.attr("describe_call") = fast_function<describe_call>("describe_call");
   m.attr("fingerprint") = fast_function<fingerprint>("fingerprint");
   m.attr("empty") = fast_function<empty>("empty");
+  m.def(
+      "address",
+      [](const py::array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); },
+      py::arg().noconvert());
 }
 
 void bind_conv(py::module_& m) {
@@ -73,6 +87,10 @@ void bind_conv(py::module_& m) {
       .def(py::init())
       .def_property_readonly("nbytes", &cpu::SharedWeights::bytes);
   m.def("conv_kernel", ConvKernel::make);
+  m.def("pipeline_pays", cpu::pipeline_pays);
+  py::class_<PipelineKernel>(m, "PipelineKernel")
+      .def(py::init<std::vector<cpu::Stage>>())
+      .def("run", &PipelineKernel::run);
   m.def("force_conv_algorithm", cpu::force_conv_algorithm);
   m.def("conv_candidates", [](const ConvProblem& problem, Pass pass, const Array& x, const Array& w,
                               const Array& y, bool constant_weights) {
@@ -85,6 +103,45 @@ void bind_conv(py::module_& m) {
   });
 }
 
+template <class... Arguments>
+void bind_driver(py::module_& m, const char* name, void (*driver)(Arguments...)) {
+  m.def(name, [driver](Arguments... arguments) {
+    Stretch::call([driver] { return driver; }, arguments...);
+  });
+}
+
+template <class T>
+std::vector<T> as_vector(py::handle values) {
+  const auto array = values.cast<py::array_t<T, py::array::c_style>>();
+  return {array.data(), array.data() + array.size()};
+}
+
+// On a GPU, the ops that call these are composed of CuPy's own.
+void bind_host_kernels(py::module_& m) {
+  m.attr("MAX_FORMULA_OPERANDS") = kMaxFormulaOperands;
+  m.attr("MOST_NOTED_TAPS") = kMostNotedTaps;
+  m.attr("MAX_INSTRUCTIONS") = kMaxInstructions;
+  bind_driver(m, "map_formula", cpu::map_formula);
+  bind_driver(m, "fold_formula", cpu::fold_formula);
+  bind_driver(m, "find_maxima", cpu::find_maxima);
+  bind_driver(m, "add_at_maxima", cpu::add_at_maxima);
+  bind_driver(m, "resample", cpu::resample);
+  py::class_<cpu::Resampling>(m, "Resampling").def(py::init([](const std::vector<py::tuple>& maps) {
+    std::vector<cpu::AxisMap> axes;
+    axes.reserve(maps.size());
+    for (const py::tuple& map : maps) {
+      axes.push_back(
+          {as_vector<Index>(map[0]), as_vector<Index>(map[1]), as_vector<double>(map[2])});
+    }
+    return cpu::Resampling(std::move(axes));
+  }));
+  py::class_<Stretch>(m, "Stretch")
+      .def(py::init())
+      .def("record", &Stretch::record)
+      .def("is_current", &Stretch::is_current)
+      .def("run", &Stretch::run);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cpu, m) {
@@ -94,8 +151,8 @@ PYBIND11_MODULE(_cpu, m) {
   bind_call_steps(m);
   bind_conv(m);
   bind_cost_fitting(m);
-  for_each_kernel(
-      [&](const char* name, auto* driver) { m.def(name, driver, py::call_guard<KernelCall>()); });
+  bind_host_kernels(m);
+  for_each_kernel([&](const char* name, auto* driver) { bind_driver(m, name, driver); });
 }
 
 }  // namespace convops::bindings

@@ -30,6 +30,7 @@ double slots_of(const Algorithm& algorithm, const CostModel& model) {
 }  // namespace
 
 Choice choose_algorithm(const Layer& layer) {
+  if (layer.in_a_task != nullptr) return {layer.in_a_task, 0};
   const CostModel model(layer, kFittedCosts);
   if (forced != nullptr) {
     if (const double slots = slots_of(*forced, model); slots != kNever) {

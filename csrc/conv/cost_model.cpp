@@ -70,10 +70,10 @@ double CostModel::outer(const Outer& product) const {
 }
 
 double CostModel::inner(const Inner& product) const {
-  const auto [rows, columns, depth, run, load] = product;
+  const auto [rows, columns, depth, run, load, row_load] = product;
   const double height = rows / std::ceil(rows / registers.inner_rows);
-  const double step =
-      std::max(kInnerColumns * costs.inner_multiply * height, height + kInnerColumns * load);
+  const double step = std::max(kInnerColumns * costs.inner_multiply * height,
+                               height * row_load + kInnerColumns * load);
   return rows / height * std::ceil(columns / kInnerColumns) * depth *
          (step + (costs.reduce * height + costs.tile) / run);
 }

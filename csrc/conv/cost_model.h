@@ -7,6 +7,7 @@
 
 #include "conv/tiles/blocking.h"
 #include "conv/tuning.h"
+#include "core/scratch.h"
 
 namespace convops::cpu {
 
@@ -28,13 +29,17 @@ class CostModel {
   struct Inner {
     double rows, columns;
     double depth, run;
-    double load;
+    double load;          // the cost of a vector of B
+    double row_load = 1;  // and of A
   };
 
   CostModel(const Layer& layer, const tuning::Costs& costs);
 
   double cycles(double slots) const { return slots * cycles_per_slot_; }
   double vectors(double count) const { return std::ceil(count / lanes); }
+  double lines(double vectors) const {
+    return vectors * lanes * item_size(layer.arithmetic) / kCacheLine;
+  }
   // The vectors of each panel, when so many channels are cut into panels.
   double panel_for(double channels) const { return registers.panel_for(channels) / lanes; }
 
@@ -42,6 +47,12 @@ class CostModel {
   double read_source(TileForm form, bool broadcasts = false) const;
   // Moving the whole target from tiles, or in a weight gradient to them.
   double move_target(TileForm form) const;
+
+  // Work that constant weights stream into. A network's do not stay in any cache from call to call.
+  // The two overlap, but not perfectly.
+  double with_streaming(double work, double weight_vectors) const {
+    return std::hypot(work, lines(weight_vectors) * costs.stream_weights);
+  }
 
   double outer(const Outer& product) const;
   double inner(const Inner& product) const;

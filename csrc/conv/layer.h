@@ -45,6 +45,7 @@ struct Filter {
 };
 
 class SharedWeights;
+struct Algorithm;
 
 // Weights whose values never change, and which may therefore be packed once.
 struct ConstantWeights {
@@ -73,6 +74,7 @@ struct Layer {
   Activation activation;
   bool accumulate = false;
   const ConstantWeights* constant = nullptr;  // null in a slice, which is scheduled for one run
+  const Algorithm* in_a_task = nullptr;       // if set, this one runs it, on the calling thread
   Index staged_bytes = 0;  // held, while this runs, by the layers that it is a part of
 
   bool transposed() const { return pass == Pass::backward_input; }

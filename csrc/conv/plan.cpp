@@ -33,9 +33,7 @@ bool are_absent_or_alike(const Array& a, const Array& b) {
 struct Signature {
   ConvArrays arrays;
   Epilogue epilogue;
-  int threads = num_threads();
-  Isa isa = active_isa();
-  const Algorithm* forced = forced_algorithm();
+  Runtime runtime = {};
 
   bool matches(const ConvArrays& other) const {
     return have_same_layout(arrays.result, other.result) &&
@@ -49,9 +47,6 @@ struct Signature {
            epilogue.activation.kind == other.activation.kind &&
            epilogue.activation.slope == other.activation.slope &&
            epilogue.accumulate == other.accumulate;
-  }
-  bool matches_runtime() const {
-    return threads == num_threads() && isa == active_isa() && forced == forced_algorithm();
   }
 };
 
@@ -108,10 +103,12 @@ class ChannelValues {
 
 }  // namespace
 
+Runtime::Runtime() : threads(num_threads()), isa(active_isa()), forced(forced_algorithm()) {}
+
 class ConvPlan::State {
  public:
   State(const ConvProblem& problem, Pass pass, const ConvArrays& arrays, const Epilogue& epilogue,
-        std::shared_ptr<SharedWeights> weights)
+        std::shared_ptr<SharedWeights> weights, const Algorithm* in_a_task)
       : signature{.arrays = arrays, .epilogue = epilogue},
         arithmetic_(problem.arithmetic),
         route_(choose_route(arithmetic_, roles_in(pass, arrays.result, arrays.first, arrays.second),
@@ -121,6 +118,7 @@ class ConvPlan::State {
         route_ == Route::fused ? arrays.result : dense_like(arrays.result, nullptr, arithmetic_);
     const auto [x, w, y] = roles_in(pass, result, arrays.first, arrays.second);
     layer_ = make_layer(problem, pass, x, w, y);
+    layer_.in_a_task = in_a_task;
     first_weight_ = static_cast<char*>(layer_.filter.data) - static_cast<char*>(w.data);
     if (route_ == Route::fused) {
       // A schedule asks only whether these two are there.
@@ -201,17 +199,19 @@ class ConvPlan::State {
 };
 
 ConvPlan::ConvPlan(const ConvProblem& problem, Pass pass, const ConvArrays& arrays,
-                   const Epilogue& epilogue, std::shared_ptr<SharedWeights> weights) {
+                   const Epilogue& epilogue, std::shared_ptr<SharedWeights> weights,
+                   const Algorithm* in_a_task) {
   assert(pass != Pass::backward_weight ||
          (epilogue.bias.data == nullptr && epilogue.residual.data == nullptr &&
           epilogue.scale.data == nullptr && epilogue.activation.kind == Activation::none));
   const DefaultFloatMode float_mode;  // so that the caller's rounding cannot sway an estimate
-  state_ = std::make_shared<const State>(problem, pass, arrays, epilogue, std::move(weights));
+  state_ =
+      std::make_shared<const State>(problem, pass, arrays, epilogue, std::move(weights), in_a_task);
 }
 
 bool ConvPlan::serves(const ConvArrays& arrays, const Epilogue& epilogue) const {
   const Signature& signature = state_->signature;
-  return signature.matches(arrays) && signature.matches(epilogue) && signature.matches_runtime();
+  return signature.matches(arrays) && signature.matches(epilogue) && signature.runtime == Runtime{};
 }
 
 void ConvPlan::run(const ConvArrays& arrays, const Epilogue& epilogue) const {

@@ -1,5 +1,6 @@
-// Every number in csrc/conv that was chosen for speed. They were all tuned on AMD Zen 4, with AVX2
-// and with AVX-512, on two threads. Numbers that bound an error stand beside the code they guard.
+// Every number in csrc/conv that was chosen for speed. They were tuned on two threads, with AVX2
+// and with AVX-512: the costs, the pipelines and the streaming of weights on AMD Zen 5, and the
+// rest on Zen 4. Numbers that bound an error stand beside the code they guard.
 //
 // A "block" is kBlockBytes of elements. A constant that sets the depth of a sum, the parts of a
 // weight gradient or the choice of an algorithm also sets the last bits of the results.
@@ -10,52 +11,56 @@
 namespace convops::cpu::tuning {
 
 // What the steps of an algorithm cost, in slots: the time of one vector multiply-add at peak. These
-// are a fit to the times of every algorithm on a few hundred random layers, so they include the
-// usual share of cache misses. `python -m benchmarks.fit_cost_model` fits them again.
+// are a fit to the times of every algorithm on a few hundred random layers and inside networks, so
+// they include the usual share of cache misses. `python -m benchmarks.fit_cost_model` fits them
+// again.
 struct Costs {
   // For each vector:
-  double multiply = 1.15;        // a multiply-add of an outer product or a stencil
+  double multiply = 1.03;        // a multiply-add of an outer product or a stencil
   double inner_multiply = 1.09;  // a multiply-add of a dot product
-  double unaligned_load = 2;     // a load that a tap has shifted across cache lines
-  double dot_load = 1.5;         // a load of weights that a dot product streams
-  double stencil_load = 1.3;     // a load through a table of pixel pointers
-  double store = 4.4;
-  double copy = 10;  // between an operand and a tile
+  double unaligned_load = 2.2;   // a load that a tap has shifted across cache lines
+  double dot_load = 1.35;        // a load of weights that a dot product streams
+  double dot_row_load = 2.6;     // a load of its source, once that has left L1
+  double stencil_load = 1.41;    // a load through a table of pixel pointers
+  double store = 4.7;
+  double copy = 8.8;  // between an operand and a tile
   double transpose = 4;
-  double read_weights = 9;
-  double pack_weights = 8.5;
-  double write_weights = 20;  // of a weight gradient
-  double reduce = 22;         // adding up its lanes
-  double revisit = 2.7;       // reading it again after it has left L2
+  double read_weights = 8.3;
+  double pack_weights = 8.7;
+  double border_weights = 6.1;  // reading them again for each region of a border
+  double write_weights = 20;    // of a weight gradient
+  double reduce = 22;           // adding up its lanes
+  double revisit = 2.8;         // reading it again after it has left L2
 
   // For each of what they name:
-  double element = 1.9;  // that is moved alone
-  double line = 1.5;     // a row of a plane that is moved
+  double element = 2;          // that is moved alone
+  double line = 1.5;           // a row of a plane that is moved
+  double stream_weights = 20;  // a cache line of constant ones, from memory
   double pixel_pointer = 3;
-  double tile = 20;      // a register tile, or a Winograd tile
-  double segment = 5.5;  // of a register tile's sum
-  double column = 5;     // of a stencil's taps, for a block of outputs
+  double tile = 18;      // a register tile, or a Winograd tile
+  double segment = 4.5;  // of a register tile's sum
+  double column = 6.5;   // of a stencil's taps, for a block of outputs
   double group = 480;
   double layer = 2000;
   double packer = 4000;  // setting up to pack weights
 
   // Factors on the costs above:
-  double gemm_pixels_products = 1.04;
-  double stencil_reduce = 0.7;
-  double winograd_products = 1.13;
-  double fft = 1.2;  // on the estimate by which the FFT chooses its tile
+  double gemm_pixels_products = 1.07;
+  double stencil_reduce = 0.68;
+  double winograd_products = 1.09;
+  double fft = 1.33;  // on the estimate by which the FFT chooses its tile
 
-  double ragged_row = 0.4;  // the vectors that the masked end of a dot product's row is worth
+  double ragged_row = 0.42;  // the vectors that the masked end of a dot product's row is worth
 
   // Winograd's transforms, for a vector at one point of a tile:
-  double winograd_point = 0.5;
-  double winograd_axis = 0.7;         // more for each transformed axis,
-  double winograd_axis_point = 0.83;  // and more again for each point along it
-  double winograd_weight_point = 5;
-  double winograd_repeat = 1.3;  // how often threads repeat the transform of one panel
-  double winograd_piece = 12e3;  // setting up the transforms of a piece
+  double winograd_point = 2.1;        // for each cache line that it moves
+  double winograd_axis = 0.71;        // more for each transformed axis,
+  double winograd_axis_point = 0.87;  // and more again for each point along it
+  double winograd_weight_point = 5.2;
+  double winograd_repeat = 1.42;  // how often threads repeat the transform of one panel
+  double winograd_piece = 13000;  // setting up the transforms of a piece
 
-  double fft_weight = 3;  // measuring one weight
+  double fft_weight = 3.1;  // measuring one weight
 };
 
 // ---- The core
@@ -64,6 +69,7 @@ struct Costs {
 constexpr Index kBlockBytes = 256 << 10;
 constexpr double kBlocksPerL1 = 12;     // so the data that is to stay in L1 takes 21 KiB
 constexpr double kMultiplyLatency = 4;  // cycles; a register tile needs enough sums to hide it
+constexpr Index kAliasingBytes = 1024;  // rows a multiple of this apart share a few sets of L1
 // The longest stride that shuffles can gather or scatter. Beyond it, elements move one by one.
 constexpr double kLongestGatherShuffle = 4, kLongestScatterShuffle = 2;
 // Blocks of channels are multiples of this, which is whole vectors on every path.
@@ -83,9 +89,9 @@ constexpr double kLargestCut = 1.5;
 }  // namespace boxes
 
 namespace threads {
-constexpr double kBalanced = 1.08;    // cutting ends when the last thread is late by no more
+constexpr double kBalanced = 1.04;    // cutting ends when the last thread is late by no more
 constexpr double kCutPenalty = 1.02;  // each cut repeats a little work, and must gain more
-constexpr Index kManyTasks = 4;       // for each thread: with so many, stealing evens them out
+constexpr Index kManyTasks = 6;       // for each thread: with so many, stealing evens them out
 // A cut leaves at most 4/5 of a block of channels, or 0.9 of a box, so few shares are passed over.
 constexpr Index kChannelCutNumerator = 4, kChannelCutDenominator = 5;
 constexpr double kBoxCut = 0.9;
@@ -169,6 +175,14 @@ constexpr double kFalseSharing = 200;
 // needed for only a short while, so with groups they need not fit L2.
 constexpr Index kLightBlocks = 2, kLightBlocksWithGroups = 16;
 }  // namespace packing
+
+// For fetching shared weights from memory, ahead of the products that use them.
+namespace streaming {
+// With more steps the wait for memory is negligible, and with fewer there is nothing to overlap it.
+constexpr Index kFewestSteps = 4, kMostSteps = 200;
+// The bytes that are fetched ahead at a time. Lighter weights are left to the hardware.
+constexpr Index kBytes = 64 << 10;
+}  // namespace streaming
 
 // ---- The algorithms
 
@@ -269,11 +283,23 @@ namespace stencil_channels {
 constexpr Index kMostInterleaved = 512, kMostPlanes = 32;
 // Threads that shared fewer of a pixel's channels would each read scattered pieces.
 constexpr Index kFewestShared = 256;
+constexpr Index kMostTurns = 8;  // wider groups are faster as matrix products
+// So many turns over a window repay a copy, if its pixels share a few cache sets.
+constexpr Index kFewestTurnsToCopy = 4;
 constexpr double kSumBlocks = 0.5, kWindowPerSums = 3;
 constexpr Index kAspect = 16;
 constexpr double kFewestSteps = 16;
 constexpr PartCost kPart = {.per_weight = 1.5, .fixed = 200};
 }  // namespace stencil_channels
+
+namespace pipeline {
+// The buffers of a band stay in L2 beside the weights. Every core with AVX-512 has 1 MiB or more.
+constexpr Index kBufferBytes = 300 << 10, kWideBufferBytes = 512 << 10;
+constexpr double kProductsPerCycle = 12;  // on the slowest paths; it only counts the threads
+// A pipeline pays once the results between its layers would leave L2. Each thread reads all the
+// weights for each band, so those must be light, and the threads need rows to share.
+constexpr Index kFewestBytes = 512 << 10, kBytesPerWeightByte = 2, kFewestRows = 8;
+}  // namespace pipeline
 
 namespace winograd {
 constexpr double kFloor = 40e3;           // slots: no smaller layer repays the set-up
@@ -288,7 +314,6 @@ constexpr Index kPointBlocks = 2;
 constexpr double kMostPointBlocks = 16, kWindowBlocks = 0.25;
 constexpr Index kStripChannels = 32;
 constexpr Index kTransformBytes = 22 << 10;  // between the axes of a transform: it stays in L1
-constexpr Index kAliasingBytes = 1024;       // points at a multiple of this would share cache sets
 
 // The forward pass and the input gradient:
 constexpr Index kWeightBlocks = 10;    // in one block of transformed weights
@@ -308,6 +333,9 @@ constexpr double kTaskTiles = 6, kTaskTilesToStream = 24, kTaskTilesToRepack = 4
 // In the estimate. Weights of more than kL2Blocks leave L2, and reading them again takes up to
 // kSlowestRevisit times as long once they exceed kL3Blocks.
 constexpr double kL2Blocks = 3, kL3Blocks = 32, kSlowestRevisit = 3;
+// Constant weights in several pieces have a form for nearly each size of image, so they must gain
+// more.
+constexpr double kPiecesPenalty = 1.12;
 constexpr Index kTypicalThreads = 4;  // since the choice may not depend on the real number
 
 // The weight gradient. Each block of channels transforms both operands again, so the blocks are

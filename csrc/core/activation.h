@@ -9,7 +9,19 @@ namespace convops {
 
 struct Activation {
   // The numbers are those of cython_api.pxd, and never change.
-  enum Kind : int { none, relu, relu6, leaky_relu, sigmoid, tanh };
+  enum Kind : int {
+    none,
+    relu,
+    relu6,
+    leaky_relu,
+    sigmoid,
+    tanh,
+    gelu,
+    gelu_tanh,
+    silu,
+    hardswish,
+    hardsigmoid
+  };
 
   Kind kind = none;
   double slope = 0;  // of leaky_relu
@@ -22,7 +34,10 @@ struct ActivationTraits {
   // registers, and its derivative is exactly 0 or 1.
   bool is_clamp = false;
   double low = -__builtin_inf(), high = __builtin_inf();
-  double default_slope = 0;  // An activation takes a slope just if this is not 0.
+  double default_slope = 0;  // An activation takes a slope only if this is not 0.
+  // One that is not monotonic has its derivative taken from its input, and the others from their
+  // output.
+  bool needs_input = false;
 };
 
 // The rows are in the order of the kinds.
@@ -33,6 +48,11 @@ inline constexpr ActivationTraits kActivations[] = {
     {.kind = Activation::leaky_relu, .name = "leaky_relu", .default_slope = 0.01},
     {.kind = Activation::sigmoid, .name = "sigmoid"},
     {.kind = Activation::tanh, .name = "tanh"},
+    {.kind = Activation::gelu, .name = "gelu", .needs_input = true},
+    {.kind = Activation::gelu_tanh, .name = "gelu_tanh", .needs_input = true},
+    {.kind = Activation::silu, .name = "silu", .needs_input = true},
+    {.kind = Activation::hardswish, .name = "hardswish", .needs_input = true},
+    {.kind = Activation::hardsigmoid, .name = "hardsigmoid"},
 };
 inline constexpr int kActivationCount = std::size(kActivations);
 
@@ -42,6 +62,12 @@ static_assert([] {
   }
   return true;
 }());
+
+// gelu_tanh is x * sigmoid(x * (kGeluLinear + kGeluCubic * x * x)).
+constexpr double kGeluLinear = 1.5957691216057308, kGeluCubic = 0.044715 * kGeluLinear;
+constexpr double kNormalPeak = 0.3989422804014327;  // the standard normal density at 0
+// Beyond this, each smooth activation's derivative is exactly 0 or 1, in double too.
+constexpr double kFlatBeyond = 800;
 
 constexpr const ActivationTraits& traits_of(const Activation& activation) {
   return kActivations[activation.kind];

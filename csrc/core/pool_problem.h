@@ -5,6 +5,7 @@
 namespace convops {
 
 constexpr int kMaxPoolAxes = 3;
+constexpr int kMostNotedTaps = 64;  // of a window whose maximum is noted for its gradient
 
 // The taps of a window, along one axis, that fall within some bounds.
 struct TapRange {

@@ -24,14 +24,16 @@ struct Job {
   // The tasks are cut into ranges, one a thread, so that neighbours share a cache.
   static constexpr int kMaxRanges = 64;
   struct alignas(64) Range {
-    Index next, end;  // `next` is accessed atomically, but left uninitialised until it is used
+    // They are accessed atomically, but left uninitialised until they are used.
+    Index next, end, unclaimed;
   };
 
   Job(Index tasks, int threads, void (*worker)(const void*, TaskQueue&), const void* state)
       : worker(worker), state(state), range_count(std::min(threads, kMaxRanges)) {
     const Index share = tasks / range_count, extra = tasks % range_count;
     for (Index i = 0, begin = 0; i < range_count; begin = ranges[i++].end) {
-      ranges[i] = {begin, begin + share + (i < extra)};
+      const Index count = share + (i < extra);
+      ranges[i] = {.next = begin, .end = begin + count, .unclaimed = count};
     }
   }
 
@@ -271,8 +273,10 @@ int threads_for(double cycles) {
 bool TaskQueue::next(Index& task) {
   for (; ranges_emptied_ < job_.range_count; ++ranges_emptied_) {
     Job::Range& range = job_.ranges[range_];
-    task = __atomic_fetch_add(&range.next, 1, __ATOMIC_RELAXED);
-    if (task < range.end) {
+    if (__atomic_fetch_sub(&range.unclaimed, 1, __ATOMIC_RELAXED) > 0) {
+      // Helping from the far end leaves the owner its run of neighbouring tasks.
+      task = ranges_emptied_ == 0 ? __atomic_fetch_add(&range.next, 1, __ATOMIC_RELAXED)
+                                  : __atomic_sub_fetch(&range.end, 1, __ATOMIC_RELAXED);
       check_interrupt();
       return true;
     }

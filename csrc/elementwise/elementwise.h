@@ -10,7 +10,8 @@ namespace convops::cpu {
 // empty epilogue it copies, converts or changes the memory order.
 void apply_epilogue(DType arithmetic, const Array& x, const Array& out, const Epilogue& epilogue);
 
-// out = gy times the activation's derivative, taken from its output y.
+// out = gy times the activation's derivative, taken from y: its output, or its input if the table
+// of activations says so.
 void activation_backward(DType arithmetic, Activation activation, const Array& gy, const Array& y,
                          const Array& out);
 

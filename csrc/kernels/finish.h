@@ -1,5 +1,7 @@
 #pragma once
 
+#include "core/activation.h"
+
 namespace convops {
 
 // The part of the epilogue that kernels apply in registers, as they store: add `addend`, which is
@@ -9,6 +11,7 @@ struct Finish {
   const T* addend = nullptr;
   bool clamps = false;
   T low = 0, high = 0;
+  Activation curve = {};  // one that is no clamp, which the products and the stencils apply last
 };
 
 }  // namespace convops

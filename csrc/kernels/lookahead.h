@@ -11,7 +11,18 @@ struct Lookahead {
     const char* line;
     Index lines;
   };
+  // Memory can deliver a line in about the time that a kilobyte and a half of multiply-adds take.
+  static constexpr Index kPaceUnit = 1 << 20, kUsualPace = kPaceUnit / 1536;
+
   Span *next = nullptr, *end = nullptr;
+  Index pace = kUsualPace;  // the lines to fetch during kPaceUnit bytes of multiply-adds
+  Index owed = 0;           // in fractions of a line
+
+  [[gnu::always_inline]] void fetch_during(Index bytes) {
+    owed += bytes * pace;
+    fetch(static_cast<std::uint64_t>(owed) / kPaceUnit);
+    owed &= kPaceUnit - 1;
+  }
 
   [[gnu::always_inline]] bool is_done() const { return next == end; }
 

@@ -296,9 +296,12 @@ CONVOPS_INLINE Offsets<T> in_every_lane(Index offset) {
   return Offsets<T>{} + static_cast<std::remove_cvref_t<decltype(Offsets<T>{}[0])>>(offset);
 }
 
-// Calls `body(batch, where)`, with each window's offset in the twin from its first tap to its first
-// maximum.
-template <class T, class Body>
+// How a window's first maximum is told: by the twin's offset from the first tap, or by the number
+// of taps before it.
+enum class Told { by_offset, by_count };
+
+// Calls `body(batch, where, maxima)`.
+template <Told How, class T, class Body>
 CONVOPS_INLINE void for_each_maximum(const PoolBlock& block, const T* x, const Body& body) {
   Places places(block, kWidth<T>);
   with_reader<T>(block.lanes, [&](const auto reader) __attribute__((always_inline)) {
@@ -307,8 +310,9 @@ CONVOPS_INLINE void for_each_maximum(const PoolBlock& block, const T* x, const B
       Offsets<T> where[kBatch] = {};
       CONVOPS_UNROLL
       for (int b = 0; b < kBatch; ++b) best[b] = reader.load(x + batch[b].x);
+      Index count = 0;
       for_each_tap(block.taps, [&](Index tap, Index twin_tap) __attribute__((always_inline)) {
-        const Offsets<T> here = in_every_lane<T>(twin_tap);
+        const Offsets<T> here = in_every_lane<T>(How == Told::by_count ? count++ : twin_tap);
         CONVOPS_UNROLL
         for (int b = 0; b < kBatch; ++b) {
           const Windows<T> value = reader.load(x + batch[b].x + tap);
@@ -318,8 +322,11 @@ CONVOPS_INLINE void for_each_maximum(const PoolBlock& block, const T* x, const B
         }
       });
       CONVOPS_UNROLL
-      for (int b = 0; b < kBatch; ++b) where[b] = reader.in_order(where[b]);
-      body(batch, where);
+      for (int b = 0; b < kBatch; ++b) {
+        where[b] = reader.in_order(where[b]);
+        best[b] = reader.in_order(best[b]);
+      }
+      body(batch, where, best);
     });
   });
 }
@@ -349,10 +356,11 @@ CONVOPS_INLINE Windows<T> lane_numbers() {
 
 template <class T>
 void select_at_max(const PoolBlock& block, const T* x, const T* twin, T* y) {
-  for_each_maximum(block, x, [&](const Place* batch, const auto& where) {
-    for_each_lane<T>(block.lanes, batch, where,
-                     [=](Index window, Index tap) { y[window] = twin[tap]; });
-  });
+  for_each_maximum<Told::by_offset>(
+      block, x, [&](const Place* batch, const auto& where, const auto&) {
+        for_each_lane<T>(block.lanes, batch, where,
+                         [=](Index window, Index tap) { y[window] = twin[tap]; });
+      });
 }
 
 // Where windows are small and lie side by side, adding a vector at every tap, with zeros in the
@@ -365,8 +373,9 @@ void add_at_max(const PoolBlock& block, const T* x, const T* gy, T* twin) {
   const bool by_vector =
       lanes.count >= kWidth<T> && lanes.y == 1 && lanes.twin == 1 && taps <= 2 * kWidth<T>;
   const V numbers = lane_numbers<T>();
-  for_each_maximum(
-      block, x, [&](const Place* batch, const auto& where) __attribute__((always_inline)) {
+  for_each_maximum<Told::by_offset>(
+      block, x,
+      [&](const Place* batch, const auto& where, const auto&) __attribute__((always_inline)) {
         if (!by_vector) {
           return for_each_lane<T>(lanes, batch, where,
                                   [=](Index window, Index tap) { twin[tap] += gy[window]; });
@@ -387,6 +396,55 @@ void add_at_max(const PoolBlock& block, const T* x, const T* gy, T* twin) {
           }
         });
       });
+}
+
+template <class T>
+void find_maxima(const PoolBlock& block, const T* x, T* y, T* taps) {
+  const bool dense_results = block.lanes.y == 1 && block.lanes.count >= kWidth<T>;
+  const auto write = [&](T* first, Windows<T> values) __attribute__((always_inline)) {
+    dense_results ? store_as(first, values) : store_apart(first, values, block.lanes);
+  };
+  for_each_maximum<Told::by_count>(block, x,
+                                   [&](const Place* batch, const auto& where, const auto& maxima)
+                                       __attribute__((always_inline)) {
+                                         CONVOPS_UNROLL
+                                         for (int b = 0; b < kBatch; ++b) {
+                                           write(y + batch[b].y, maxima[b]);
+                                           write(taps + batch[b].y,
+                                                 __builtin_convertvector(where[b], Windows<T>));
+                                         }
+                                       });
+}
+
+// It chooses between vectors and single values as add_at_max does.
+template <class T>
+void add_at_taps(const PoolBlock& block, const T* gy, const T* taps, T* gx) {
+  using V = Windows<T>;
+  assert(block.taps[0].count * block.taps[1].count * block.taps[2].count <= kMostNotedTaps);
+  const PoolLoop lanes = block.lanes;
+  Index offsets[kMostNotedTaps], count = 0;
+  for_each_tap(block.taps, [&](Index tap, Index) { offsets[count++] = tap; });
+  const bool by_vector =
+      lanes.count >= kWidth<T> && lanes.y == 1 && lanes.x == 1 && count <= 2 * kWidth<T>;
+  const V numbers = lane_numbers<T>();
+  Places places(block, kWidth<T>);
+  while (const int listed = places.refill()) {
+    for (int i = 0; i < listed; ++i) {
+      const Place place = places[i];
+      if (!by_vector) {
+        for (Index lane = place.fresh; lane < lesser(lanes.count, kWidth<T>); ++lane) {
+          const Index window = place.y + lane * lanes.y;
+          gx[place.x + lane * lanes.x + offsets[static_cast<int>(taps[window])]] += gy[window];
+        }
+        continue;
+      }
+      const V gradient = numbers < static_cast<T>(place.fresh) ? V{} : load_as<V>(gy + place.y);
+      V ahead = load_as<V>(taps + place.y);
+      for (Index tap = 0; tap < count; ++tap, ahead -= 1) {
+        Dense<T>{}.add(gx + place.x + offsets[tap], ahead == 0 ? gradient : V{});
+      }
+    }
+  }
 }
 
 // Takes one tap of many windows at a time: a load that straddles two recent stores has to wait.
@@ -462,6 +520,8 @@ static constexpr PoolKernels<T> make_table(Tag<PoolKernels<T>>) {
           fold_along_taps<T, Average>,
           select_at_max<T>,
           add_at_max<T>,
+          find_maxima<T>,
+          add_at_taps<T>,
           spread<T>,
           spread_along_taps<T>};
 }

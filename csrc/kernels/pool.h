@@ -34,6 +34,10 @@ struct PoolKernels {
   void (*select_at_max)(const PoolBlock& block, const T* x, const T* twin, T* y);
   // The adjoint: adds gy to the twin there.
   void (*add_at_max)(const PoolBlock& block, const T* x, const T* gy, T* twin);
+  // `taps` lies as y does, and counts the block's taps up to each window's first maximum.
+  void (*find_maxima)(const PoolBlock& block, const T* x, T* y, T* taps);
+  // Adds gy to gx at those taps.
+  void (*add_at_taps)(const PoolBlock& block, const T* gy, const T* taps, T* gx);
   // Adds gy / divisor to every tap of gx, which steps as x does. It may add zero to elements
   // between the taps.
   void (*spread)(const PoolBlock& block, const T* gy, T* gx);

@@ -12,20 +12,19 @@ namespace {
 // row also needs a pointer, and there are registers for eight of those.
 constexpr int tile_rows(int vectors) {
   if (vectors == 0) return 0;
+  if (vectors == 5 && kRegisters == 32) return 5;
   if (vectors > 4) return kRegisters / 16;
   if (kRegisters == 32) return vectors == 4 ? 6 : 8;
   return vectors == 1 ? 8 : 12 / vectors;
 }
 constexpr int kMaxTileRows = 8;
 
-// Fetches ahead, and returns for how many of the next `steps` steps that will do. Memory can
-// deliver a line in about the time that a kilobyte and a half of multiply-adds take.
+// Fetches ahead, and returns for how many of the next `steps` steps that will do.
 template <int Sums>
 CONVOPS_INLINE Index pace(Lookahead* ahead, Index steps) {
-  constexpr Index kBytesPerLine = 1536, kStep = Sums * kVectorBytes;
   if (ahead == nullptr || ahead->is_done()) return steps;
   steps = lesser(steps, kVectorBytes == 64 ? 8 : 32);
-  ahead->fetch((steps * kStep + kBytesPerLine - 1) / kBytesPerLine);
+  ahead->fetch_during(steps * Sums * kVectorBytes);
   return steps;
 }
 
@@ -130,6 +129,9 @@ const Panel* outer_tiles(const OuterProduct<T>& p, const Operands<T>& at, Index 
         j < last ? store(target + offset, sum) : void(tails[i] = sum);
       });
       for (int i = 0; i < Rows; ++i) store_first(target + c + c_rows[i] + last * n, tails[i], tail);
+    }
+    if (p.finish.curve.kind != Activation::none) {
+      activate_rows(target + c, c_rows, Rows, panel->width, p.finish.curve);
     }
   }
   return panel;

@@ -2,6 +2,7 @@
 
 #include <cassert>
 
+#include "kernels/map.h"
 #include "simd/export.h"
 #include "simd/math.h"
 
@@ -36,16 +37,6 @@ CONVOPS_INLINE Vec<T> round_subnormal(Vec<T> magnitude) {
   const Vec<T> unit = saturated_power<T>(kMantissaBits<T>);
   const Vec<T> whole = from_bits<T>(to_bits<T>(magnitude) | to_bits<T>(unit)) - unit;
   return from_bits<T>(to_bits<T>(round_normal<T>(whole) + unit) - to_bits<T>(unit));
-}
-
-// dst[i] = op(a[i], b[i])
-template <class T, class Op>
-CONVOPS_INLINE void map(const T* a, const T* b, Index count, T* dst, const Op& op) {
-  Index i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) store(dst + i, op(load(a + i), load(b + i)));
-  if (const Index rest = count - i; rest > 0) {
-    store_first(dst + i, op(load_first(a + i, rest), load_first(b + i, rest)), rest);
-  }
 }
 
 template <class T>

@@ -3,6 +3,8 @@
 #include <cassert>
 
 #include "kernels/activations.h"
+#include "kernels/map.h"
+#include "kernels/store.h"
 #include "simd/export.h"
 #include "simd/formats.h"
 
@@ -55,13 +57,7 @@ void store_row(const T* src, Index count, void* target, DType dtype, Index strid
 // values[i] = op(values[i], other[i])
 template <class T, class Op>
 CONVOPS_INLINE void update(T* values, const T* other, Index count, const Op& op) {
-  Index i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) {
-    store(values + i, op(load(values + i), load(other + i)));
-  }
-  if (const Index rest = count - i; rest > 0) {
-    store_first(values + i, op(load_first(values + i, rest), load_first(other + i, rest)), rest);
-  }
+  map(values, other, count, values, op);
 }
 
 template <class T>
@@ -84,12 +80,11 @@ void rescale(T* values, Index count, const T* scale, const T* shift, Index step)
 
 template <class T>
 void activate(T* values, Index count, Activation activation) {
-  with_formulas<T>(activation, [&](const auto formulas) {
-    update(values, values, count, [&](Vec<T> x, Vec<T>) { return formulas.value(x); });
-  });
+  const Index start = 0;
+  activate_rows(values, &start, 1, count, activation);
 }
 
-// Where the output is NaN, so is the gradient.
+// Where the value that the derivative is taken from is NaN, so is the gradient.
 template <class T>
 void scale_by_derivative(T* gradient, const T* outputs, Index count, Activation activation) {
   with_formulas<T>(activation, [&](const auto formulas) {
@@ -123,6 +118,31 @@ bool all_finite(const T* values, Index count) {
 }
 
 }  // namespace
+
+template <class T>
+void activate_rows(T* values, const Index* starts, Index rows, Index width, Activation activation) {
+  with_formulas<T>(activation, [&](const auto formulas) {
+    // Rows are short, so several go through the loop together.
+    constexpr int kTogether = 4;
+    Index row = 0;
+    for (; width % kLanes<T> == 0 && row + kTogether <= rows; row += kTogether) {
+      for (Index i = 0; i < width; i += kLanes<T>) {
+        CONVOPS_UNROLL
+        for (int r = 0; r < kTogether; ++r) {
+          T* const vector = values + starts[row + r] + i;
+          store(vector, formulas.value(load(vector)));
+        }
+      }
+    }
+    for (; row < rows; ++row) {
+      T* const first = values + starts[row];
+      update(first, first, width, [&](Vec<T> x, Vec<T>) { return formulas.value(x); });
+    }
+  });
+}
+
+template void activate_rows(float*, const Index*, Index, Index, Activation);
+template void activate_rows(double*, const Index*, Index, Index, Activation);
 
 template <class T>
 static constexpr RowKernels<T> make_table(Tag<RowKernels<T>>) {

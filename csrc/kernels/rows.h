@@ -15,7 +15,8 @@ struct RowKernels {
   // be null.
   void (*rescale)(T* values, Index count, const T* scale, const T* shift, Index step);
   void (*activate)(T* values, Index count, Activation activation);
-  // Multiplies `gradient` by the activation's derivative, taken from its output `y`.
+  // Multiplies `gradient` by the activation's derivative, taken from its output `y`, or from its
+  // input if the table says so.
   void (*scale_by_derivative)(T* gradient, const T* y, Index count, Activation activation);
   T (*sum)(const T* values, Index count);
   bool (*all_finite)(const T* values, Index count);

@@ -8,18 +8,21 @@
 namespace convops::CONVOPS_ISA {
 namespace {
 
-// The two ways to reach the source and the weights.
+// The ways to reach the source and the weights.
 
 template <class T>
 struct Plane {
+  static constexpr bool kHasUnitStep = false, kTakesTurns = false;
   const T* source;
   const T* weights;
   CONVOPS_INLINE Vec<T> read(Index offset) const { return load_once(source + offset); }
   CONVOPS_INLINE Vec<T> weight(Index offset) const { return broadcast(weights[offset]); }
 };
 
-template <class T>
+// With a unit step, the pointers of a block lie at fixed offsets, which saves an addition a load.
+template <class T, bool HasUnitStep = false>
 struct Channels {
+  static constexpr bool kHasUnitStep = HasUnitStep, kTakesTurns = true;
   const T* const* pixels;
   Index channel;
   const T* weights;
@@ -27,10 +30,14 @@ struct Channels {
   CONVOPS_INLINE Vec<T> weight(Index offset) const { return load(weights + offset); }
 };
 
+template <class T>
+CONVOPS_INLINE void fetch_ahead(const Stencil<T>& s) {
+  if (s.ahead != nullptr) s.ahead->fetch(s.ahead_lines);
+}
+
 // Calls `body.operator()<Height>(column)` for every column.
 template <class T, class Body>
 CONVOPS_INLINE void each_column(const Stencil<T>& s, const Body& body) {
-  if (s.ahead != nullptr) s.ahead->fetch(s.ahead_lines);
   const Column* column = s.columns;
   static_for<kMaxColumnHeight>([&]<int I>() __attribute__((always_inline)) {
     for (Index left = s.columns_of_height[I + 1]; left != 0; --left) {
@@ -39,8 +46,12 @@ CONVOPS_INLINE void each_column(const Stencil<T>& s, const Body& body) {
   });
 }
 
+// Where there are registers for it, a long block halves the time that goes on setting blocks up.
+// Operands that come from memory are faster with the fewer streams of a short one.
+constexpr int kLongBlock = 14, kShortestRest = 4;
+
 // Calls `body.operator()<Outputs>(source, target)` for blocks that cover every strip exactly.
-template <class T, class Body>
+template <bool TakesLongBlocks = false, class T, class Body>
 CONVOPS_INLINE void each_block(const Stencil<T>& s, const Body& body) {
   for (const Strip *strip = s.strips, *end = strip + s.strip_count; strip != end; ++strip) {
     Index source = strip->source, target = strip->target, left = strip->length;
@@ -52,6 +63,11 @@ CONVOPS_INLINE void each_block(const Stencil<T>& s, const Body& body) {
       left -= Outputs;
       return true;
     };
+    if constexpr (TakesLongBlocks) {
+      while (s.ahead == nullptr && take.template operator()<kLongBlock>(
+                                       left == kLongBlock || left >= kLongBlock + kShortestRest)) {
+      }
+    }
     // Short blocks wait on the adder, so blocks of 7 are taken where they leave a multiple of 8.
     static_assert(kStencilOutputs == 8);
     while (take.template operator()<7>(left >= 7 * (-left & 7) && (left & 7) != 0) ||
@@ -65,24 +81,39 @@ CONVOPS_INLINE void each_block(const Stencil<T>& s, const Body& body) {
 template <int Outputs, int Height, class Access, class Body>
 CONVOPS_INLINE void slide(const Access& access, Index source, Index step, const Body& body) {
   CONVOPS_UNROLL
-  for (int i = 0; i < Outputs + Height - 1; ++i, source += step) {
-    const auto value = access.read(source);
+  for (int i = 0; i < Outputs + Height - 1; ++i) {
+    const auto value = access.read(source + (Access::kHasUnitStep ? i : 0));
     CONVOPS_UNROLL
     for (int tap = 0; tap < Height; ++tap) {
       if (i >= tap && i - tap < Outputs) body(value, i - tap, tap);
     }
-    asm("" : "+r"(source));  // one running offset, not a spilled table of them
+    if constexpr (!Access::kHasUnitStep) {
+      source += step;
+      asm("" : "+r"(source));  // one running offset, not a spilled table of them
+    }
   }
 }
 
+// Moves the sums on from the turn before `next`. After the last turn they are in their own lanes.
+template <class T, int Outputs>
+CONVOPS_INLINE void change_lanes(Vec<T> (&sums)[Outputs], Index next, Index turns) {
+  const Index gap = next == turns ? turns / 2 : next & -next;
+  static_for<__builtin_ctz(kLanes<T>)>([&]<int Level>() __attribute__((always_inline)) {
+    if (gap != 1 << Level) return;
+    CONVOPS_UNROLL
+    for (Vec<T>& sum : sums) sum = swap_lanes<(1 << Level)>(sum);
+  });
+}
+
 template <int Outputs, class T, class Access>
-CONVOPS_INLINE void filter_block(const Stencil<T>& s, const Access& access, Index source,
-                                 Vec<T> bias, T* target, Index lanes) {
+CONVOPS_INLINE void filter_block(const Stencil<T>& s, Access access, Index source, Vec<T> bias,
+                                 T* target, Index lanes) {
   const Index source_step = s.source_step, weight_step = s.weight_step, target_step = s.target_step;
   Vec<T> sums[Outputs];
   CONVOPS_UNROLL
   for (Vec<T>& sum : sums) sum = bias;
-  each_column(s, [&]<int Height>(const Column& column) __attribute__((always_inline)) {
+  fetch_ahead(s);
+  const auto add_column = [&]<int Height>(const Column& column) __attribute__((always_inline)) {
     Vec<T> weights[Height];
     CONVOPS_UNROLL
     for (int tap = 0; tap < Height; ++tap) {
@@ -92,15 +123,33 @@ CONVOPS_INLINE void filter_block(const Stencil<T>& s, const Access& access, Inde
                            [&](Vec<T> value, int i, int tap) __attribute__((always_inline)) {
                              sums[i] = fma(value, weights[tap], sums[i]);
                            });
-  });
+  };
+  Index turn = 0;
+  do {
+    each_column(s, add_column);
+    if (!Access::kTakesTurns || s.turns == 1) break;
+    change_lanes<T>(sums, ++turn, s.turns);
+    access.weights += s.weight_turn;
+  } while (turn < s.turns);
   clamp_all(sums, Outputs, s.finish);
   if (lanes >= kLanes<T>) {
     CONVOPS_UNROLL
-    for (int i = 0; i < Outputs; ++i) store(target + i * target_step, sums[i]);
+    for (int i = 0; i < Outputs; ++i, target += target_step) {
+      store(target, sums[i]);
+      asm("" : "+r"(target));  // likewise one running pointer
+    }
   } else {
     CONVOPS_UNROLL
     for (int i = 0; i < Outputs; ++i) store_first(target + i * target_step, sums[i], lanes);
   }
+}
+
+template <int Outputs, class T>
+CONVOPS_INLINE void activate_block(const Stencil<T>& s, T* target, Index width) {
+  if (s.finish.curve.kind == Activation::none) return;
+  Index starts[Outputs];
+  for (int i = 0; i < Outputs; ++i) starts[i] = i * s.target_step;
+  activate_rows(target, starts, Outputs, width, s.finish.curve);
 }
 
 // `sum_at(column, tap)` is where a tap's vector of sums lies.
@@ -113,6 +162,7 @@ CONVOPS_INLINE void gradient_block(const Stencil<T>& s, const Access& access, In
   for (int i = 0; i < Outputs; ++i, target += target_step) {
     gradients[i] = lanes >= kLanes<T> ? load(target) : load_first(target, lanes);
   }
+  fetch_ahead(s);
   each_column(s, [&]<int Height>(const Column& column) __attribute__((always_inline)) {
     T* places[Height];
     Vec<T> sums[Height];
@@ -142,22 +192,38 @@ void across_pixels(const Stencil<T>& s) {
         const Index x = greater(0, lesser(i, s.width - kLanes<T>));
         filter_block<Outputs>(s, access, source + x, broadcast(bias), output + target + x, s.width);
       }
+      activate_block<Outputs>(s, output + target, s.width);
     });
   }
+}
+
+// One block of outputs. It is kept out of line, to have all the registers to itself.
+template <class T, bool HasUnitStep, int Outputs>
+[[gnu::noinline]] void filter_channels(const Stencil<T>& s, Index source, T* target) {
+  for (Index i = 0; i < s.width; i += kLanes<T>) {
+    const Index c = lesser(i, s.width - kLanes<T>);
+    const Vec<T> bias = s.bias != nullptr ? load(s.bias + c) : Vec<T>{};
+    filter_block<Outputs>(s, Channels<T, HasUnitStep>{s.pixels + source, c, s.weights + c}, 0, bias,
+                          target + c, kLanes<T>);
+  }
+  activate_block<Outputs>(s, target, s.width);
+}
+
+template <class T, bool HasUnitStep>
+void filter_strips(const Stencil<T>& s) {
+  constexpr bool kTakesLongBlocks = HasUnitStep && kRegisters == 32;
+  each_block<kTakesLongBlocks>(
+      s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
+        filter_channels<T, HasUnitStep, Outputs>(s, source, s.target + target);
+      });
 }
 
 template <class T>
 void across_channels(const Stencil<T>& s) {
   assert(s.pixels != nullptr && s.width >= kLanes<T> && s.planes == 1 &&
          s.finish.addend == nullptr);
-  each_block(s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
-    for (Index i = 0; i < s.width; i += kLanes<T>) {
-      const Index c = lesser(i, s.width - kLanes<T>);
-      const Vec<T> bias = s.bias != nullptr ? load(s.bias + c) : Vec<T>{};
-      filter_block<Outputs>(s, Channels<T>{s.pixels, c, s.weights + c}, source, bias,
-                            s.target + target + c, kLanes<T>);
-    }
-  });
+  assert(kLanes<T> % s.turns == 0 && s.width % s.turns == 0);
+  s.source_step == 1 ? filter_strips<T, true>(s) : filter_strips<T, false>(s);
 }
 
 template <class T>

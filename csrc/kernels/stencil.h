@@ -25,6 +25,10 @@ struct Strip {
 //
 // Across pixels, whole vectors of `source` must be readable. Across channels, source offsets index
 // `pixels`, and the width is at least one vector.
+//
+// Across channels, a vector may hold whole groups of `turns` channels, a power of two. The filter
+// then runs once for each turn, and in between the sums change lanes: in turn t, lane i holds the
+// sum of channel i ^ g, where g is the Gray code of t. So each sum meets every source of its group.
 template <class Data, class Weight = Data, class Sum = Data>
 struct Stencil {
   const Data* source = nullptr;
@@ -33,6 +37,7 @@ struct Stencil {
   Weight* weights;                              // the gradient kernels add to them
   Index source_step, target_step, weight_step;  // along the sliding axis
   Index width;
+  Index turns = 1, weight_turn = 0;
   const Strip* strips;
   Index strip_count;
   const Column* columns;  // by rising height
@@ -41,7 +46,7 @@ struct Stencil {
   Finish<Sum> finish = {};  // without an addend
   Index planes = 1, source_plane = 0, target_plane = 0, weight_plane = 0, bias_plane = 0;
   Lookahead* ahead = nullptr;
-  Index ahead_lines = 0;  // for each block of outputs
+  Index ahead_lines = 0;  // for each block of up to kStencilOutputs outputs
 };
 
 template <class Data, class Weight = Data, class Sum = Data>

@@ -6,6 +6,11 @@
 
 namespace convops::CONVOPS_ISA {
 
+// Applies an activation to rows that have just been stored, and are still in L1. The formulas are
+// too long to have a copy in each register tile, so there is one, in rows.cpp.
+template <class T>
+void activate_rows(T* values, const Index* starts, Index rows, Index width, Activation activation);
+
 // NaN fails both comparisons, and passes through.
 template <class V>
 CONVOPS_INLINE V clamp(V v, V low, V high) {

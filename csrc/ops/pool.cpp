@@ -1,5 +1,7 @@
 #include "ops/pool.h"
 
+#include <cassert>
+
 #include "elementwise/pieces.h"
 #include "ops/pool_blocks.h"
 
@@ -178,6 +180,42 @@ void max_pool_backward(const PoolProblem& problem, const Array& gy, const Array&
       geometry.for_each_block(tile, input.view(), gradient.view(), sums.view(), pool.lanes, add);
     };
     gather_gradient<T>(geometry, gy, gx, accumulate, add_windows);
+  });
+}
+
+void find_maxima(const PoolProblem& problem, const Array& x, const Array& y, const Array& taps) {
+  assert(x.dtype == problem.arithmetic && y.dtype == x.dtype && have_same_strides(y, taps));
+  if (y.size() == 0) return;
+  const PoolGeometry geometry(problem, x, y);
+  with_arithmetic(problem.arithmetic, [&]<class T>(T) {
+    const auto& pool = kernels<PoolKernels<T>>();
+    for_each_output_tile(geometry, [&](const PoolTile& tile) {
+      const Staged<T> input(tile.inputs.of(x)), output(tile.windows.of(y));
+      const Staged<T> noted(tile.windows.of(taps));
+      const auto find = [&](const PlacedBlock& placed) {
+        pool.find_maxima(placed.block, input.at(placed.x), output.at(placed.y), noted.at(placed.y));
+      };
+      geometry.for_each_block(tile, input.view(), output.view(), {}, pool.lanes, find);
+    });
+  });
+}
+
+void add_at_maxima(const PoolProblem& problem, const Array& gy, const Array& taps,
+                   const Array& gx) {
+  assert(gy.dtype == problem.arithmetic && taps.dtype == gy.dtype && have_same_strides(gy, taps));
+  if (gx.size() == 0) return;
+  const PoolGeometry geometry(problem, gx, gy);
+  with_arithmetic(problem.arithmetic, [&]<class T>(T) {
+    const auto& pool = kernels<PoolKernels<T>>();
+    const auto add_windows = [&](const PoolTile& tile, const auto& gradient, const auto& sums) {
+      const Staged<T> noted(tile.windows.of(taps));
+      const auto add = [&](const PlacedBlock& placed) {
+        pool.add_at_taps(placed.block, gradient.at(placed.y), noted.at(placed.y),
+                         sums.at(placed.x));
+      };
+      geometry.for_each_block(tile, sums.view(), gradient.view(), {}, pool.lanes, add);
+    };
+    gather_gradient<T>(geometry, gy, gx, /*accumulate=*/false, add_windows);
   });
 }
 

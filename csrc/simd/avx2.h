@@ -17,6 +17,9 @@ using Halves = Vector<std::uint16_t, 16>;
 CONVOPS_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 CONVOPS_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
 
+CONVOPS_INLINE Floats sqrt(Floats v) { return _mm256_sqrt_ps(v); }
+CONVOPS_INLINE Doubles sqrt(Doubles v) { return _mm256_sqrt_pd(v); }
+
 CONVOPS_INLINE __m256i first_words(Index count) {
   const __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), lanes);

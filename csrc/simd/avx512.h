@@ -44,6 +44,9 @@ CONVOPS_INLINE Floats load_quads(const void* p, Index byte_stride) {
 }
 
 // The masked forms, because GCC 12 warns of the undefined operand inside the plain ones.
+CONVOPS_INLINE Floats sqrt(Floats v) { return _mm512_maskz_sqrt_ps(0xFFFF, v); }
+CONVOPS_INLINE Doubles sqrt(Doubles v) { return _mm512_maskz_sqrt_pd(0xFF, v); }
+
 CONVOPS_INLINE Floats widen_half(Halves bits) {
   return _mm512_maskz_cvtph_ps(0xFFFF, reinterpret_cast<__m256i>(bits));
 }

@@ -17,6 +17,9 @@ using Halves = Vector<std::uint16_t, 8>;
 CONVOPS_INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 CONVOPS_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
 
+CONVOPS_INLINE Floats sqrt(Floats v) { return vsqrtq_f32(v); }
+CONVOPS_INLINE Doubles sqrt(Doubles v) { return vsqrtq_f64(v); }
+
 template <class T>
 CONVOPS_INLINE Vector<T, 16> load_first(const T* p, Index count) {
   return load_by_lane<Vector<T, 16>>(p, count);

@@ -15,6 +15,15 @@ using Halves = Vector<std::uint16_t, 8>;
 CONVOPS_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 CONVOPS_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return a * b + c; }
 
+CONVOPS_INLINE Floats sqrt(Floats v) {
+  for (int i = 0; i < 4; ++i) v[i] = __builtin_sqrtf(v[i]);
+  return v;
+}
+
+CONVOPS_INLINE Doubles sqrt(Doubles v) {
+  return Doubles{__builtin_sqrt(v[0]), __builtin_sqrt(v[1])};
+}
+
 template <class T>
 CONVOPS_INLINE Vector<T, 16> load_first(const T* p, Index count) {
   return load_by_lane<Vector<T, 16>>(p, count);

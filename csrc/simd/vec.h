@@ -4,6 +4,7 @@
 //
 //   kVectorBytes, kRegisters
 //   fma(a, b, c)                     a * b + c, fused where the path can
+//   sqrt(v)
 //   load_first(p, n), store_first    the first n lanes, 0 <= n <= kLanes, touching no others
 //   load_quads(p, stride)            16 bytes from each of p, p + stride, ...
 //   widen_half(bits), narrow_half    float16 to and from float

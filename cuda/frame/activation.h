@@ -32,7 +32,7 @@ static_assert(
     }(),
     "KernelActivation holds the bounds in float");
 
-// These two are long. Inlined, a kernel would hold a copy for every value of a Vector.
+// These are long. Inlined, a kernel would hold a copy for every value of a Vector.
 template <class T>
 __device__ __noinline__ T sigmoid(T x) {
   const T small = std::exp(-std::abs(x));
@@ -42,6 +42,32 @@ __device__ __noinline__ T sigmoid(T x) {
 template <class T>
 __device__ __noinline__ T hyperbolic_tangent(T x) {
   return std::tanh(x);
+}
+
+template <class T>
+CONVOPS_DEVICE T clamped(T x, T low, T high) {
+  return x < low ? low : high < x ? high : x;
+}
+
+// Each activation that needs its input is x times a gate. This is that gate, or with
+// `adds_slope` the activation's derivative.
+template <class T>
+__device__ __noinline__ T gate_of(T x, Activation::Kind kind, bool adds_slope) {
+  x = clamped<T>(x, -kFlatBeyond, kFlatBeyond);
+  T gate, slope;
+  if (kind == Activation::gelu) {
+    gate = std::erfc(x * T(-0.7071067811865476)) / 2;
+    slope = adds_slope ? T(kNormalPeak) * std::exp(-x * x / 2) : 0;
+  } else if (kind == Activation::hardswish) {
+    gate = clamped<T>((x + 3) / 6, 0, 1);
+    slope = x > -3 && x < 3 ? T(1) / 6 : 0;
+  } else {
+    const bool is_cubic = kind == Activation::gelu_tanh;
+    const T linear = is_cubic ? T(kGeluLinear) : 1, cubic = is_cubic ? T(kGeluCubic) * x * x : 0;
+    gate = sigmoid(x * (linear + cubic));
+    slope = (linear + 3 * cubic) * gate * (1 - gate);
+  }
+  return adds_slope ? gate + x * slope : gate;
 }
 
 // Each comparison is written so that NaN fails it, and comes through unchanged.
@@ -57,7 +83,7 @@ CONVOPS_DEVICE void activate(Vector<T, W>& values, const KernelActivation& activ
       return;
     case Activation::relu:
     case Activation::relu6:
-      return apply([&](T x) { return x < low ? low : high < x ? high : x; });
+      return apply([&](T x) { return clamped(x, low, high); });
     case Activation::leaky_relu:
       return apply(
           [slope = static_cast<T>(activation.slope)](T x) { return x < 0 ? x * slope : x; });
@@ -65,10 +91,20 @@ CONVOPS_DEVICE void activate(Vector<T, W>& values, const KernelActivation& activ
       return apply([](T x) { return sigmoid(x); });
     case Activation::tanh:
       return apply([](T x) { return hyperbolic_tangent(x); });
+    case Activation::gelu:
+    case Activation::gelu_tanh:
+    case Activation::silu:
+    case Activation::hardswish:
+      return apply([&](T x) {
+        return clamped<T>(x, -kFlatBeyond, INFINITY) * gate_of(x, activation.kind, false);
+      });
+    case Activation::hardsigmoid:
+      return apply([](T x) { return gate_of(x, Activation::hardswish, false); });
   }
 }
 
-// The derivative, from the activation's output `y`. Except for none, it is NaN where `y` is.
+// The derivative, from `y`: the activation's output, or its input if the table says so. Except for
+// none, it is NaN where `y` is.
 template <class T>
 CONVOPS_DEVICE T derivative(T y, const KernelActivation& activation) {
   const bool is_nan = y != y;
@@ -85,6 +121,13 @@ CONVOPS_DEVICE T derivative(T y, const KernelActivation& activation) {
       return y * (1 - y);
     case Activation::tanh:
       return (1 - y) * (1 + y);
+    case Activation::gelu:
+    case Activation::gelu_tanh:
+    case Activation::silu:
+    case Activation::hardswish:
+      return gate_of(y, activation.kind, true);
+    case Activation::hardsigmoid:
+      return is_nan ? y : y > 0 && y < 1 ? T(1) / 6 : 0;
   }
   __builtin_unreachable();
 }

@@ -20,7 +20,7 @@ class _Host(Device):
     empty = staticmethod(_cpu.empty)  # type: ignore[assignment]
 
     def address(self, array: Array) -> int:
-        return int(array.ctypes.data)
+        return _cpu.address(array)
 
     def is_writable(self, array: Array) -> bool:
         return bool(array.flags.writeable)

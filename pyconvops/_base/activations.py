@@ -12,6 +12,7 @@ class _Traits(NamedTuple):
     name: str
     is_clamp: bool
     default_slope: float
+    needs_input: bool
 
 
 _TRAITS = [_Traits(*row) for row in ACTIVATIONS]
@@ -31,6 +32,11 @@ class Activation(NamedTuple):
     def is_clamp(self) -> bool:
         """Whether it only limits its input to a range, so that its derivative is 0 or 1."""
         return _TRAITS[self.kind].is_clamp
+
+    @property
+    def needs_input(self) -> bool:
+        """Whether its derivative is taken from its input, since its output does not tell."""
+        return _TRAITS[self.kind].needs_input
 
 
 NO_ACTIVATION, *_NAMED = (Activation(kind, row.default_slope) for kind, row in enumerate(_TRAITS))

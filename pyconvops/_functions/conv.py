@@ -50,8 +50,9 @@ def conv(
         Round the output length up, reading zeros past the far end, so that no input is left over.
     padding_mode : {"zeros", "reflect", "symmetric", "replicate", "circular"}
         What the padding holds.
-    activation : {None, "relu", "relu6", "leaky_relu", ("leaky_relu", slope), "sigmoid", "tanh"}
-        Applied after the bias, inside the kernel.
+    activation : str or ("leaky_relu", slope), optional
+        Applied after the bias, inside the kernel: "relu", "relu6", "leaky_relu", "sigmoid",
+        "tanh", "gelu", "gelu_tanh", "silu", "hardswish" or "hardsigmoid".
     algorithm : {"auto", "direct"}
         "auto" may use Winograd or FFT. "direct" only sums products.
     out : array, optional

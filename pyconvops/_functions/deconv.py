@@ -46,8 +46,9 @@ def deconv(
         Extra outputs at the far end, fewer than ``max(stride, dilation)``.
     output_size : int, or one for each axis, optional
         The result's spatial lengths, in place of `output_padding`. The far end is cut or extended.
-    activation : {None, "relu", "relu6", "leaky_relu", ("leaky_relu", slope), "sigmoid", "tanh"}
-        Applied after the bias, inside the kernel.
+    activation : str or ("leaky_relu", slope), optional
+        Applied after the bias, inside the kernel: "relu", "relu6", "leaky_relu", "sigmoid",
+        "tanh", "gelu", "gelu_tanh", "silu", "hardswish" or "hardsigmoid".
     algorithm : {"auto", "direct"}
         "auto" may use Winograd or FFT. "direct" only sums products.
     out : array, optional

@@ -42,6 +42,11 @@ def gradients(
     if y is not None:
         check_shape("y", y.shape, layer.y_shape)
     fused = as_activation(activation)
+    if fused.needs_input:
+        raise ValueError(
+            f"the derivative of activation={activation!r} does not follow from y; use "
+            "pyconvops.autograd, which keeps the activation's input"
+        )
     if fused != NO_ACTIVATION and y is None:
         raise ValueError(f"activation={activation!r} needs y, the forward function's result")
 

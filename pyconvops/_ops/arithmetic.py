@@ -7,10 +7,11 @@ from functools import cache
 import numpy as np
 
 from .._arrays.device import Device
+from .._base.activations import NO_ACTIVATION, Activation
 from .._base.dtypes import DType, is_complex
 from .._base.types import Array
 from .copies import Cast
-from .elementwise import Elementwise
+from .elementwise import Elementwise, Operation
 from .op import Op, Term
 
 
@@ -19,6 +20,11 @@ class Arithmetic(Elementwise):
     """The ufunc of this name. A number among its operands takes the other operand's type."""
 
     name: str
+
+    @property
+    def instruction(self) -> tuple[Operation, Activation] | None:
+        operation = Operation.__members__.get(self.name.upper())
+        return None if operation is None else (operation, NO_ACTIVATION)
 
     def result_type(self, *dtypes: DType) -> DType:
         return _ufunc_type(self.name, *dtypes)
@@ -62,7 +68,9 @@ multiply = Arithmetic("multiply")
 divide = Arithmetic("divide")
 power = Arithmetic("power")
 negative = _Negative("negative")
-_log = Arithmetic("log")
+exp = Arithmetic("exp")
+log = Arithmetic("log")
+sqrt = Arithmetic("sqrt")
 _equal = Arithmetic("equal")
 _conjugate = Arithmetic("conjugate")
 
@@ -87,10 +95,12 @@ _RULES: dict[Op, tuple[Callable[..., Term], ...]] = {
     ),
     power: (
         lambda gy, y, a, b: _chain(gy, multiply(b, power(a, subtract(add(b, _is_zero(b)), 1)))),
-        lambda gy, y, a, b: _chain(gy, multiply(y, _log(add(Cast(y.dtype)(a), _is_zero(a))))),
+        lambda gy, y, a, b: _chain(gy, multiply(y, log(add(Cast(y.dtype)(a), _is_zero(a))))),
     ),
     negative: (lambda gy, y, a: negative(gy),),
-    _log: (lambda gy, y, a: _chain(gy, a, divide),),
+    exp: (lambda gy, y, a: _chain(gy, y),),
+    sqrt: (lambda gy, y, a: _chain(gy, add(y, y), divide),),
+    log: (lambda gy, y, a: _chain(gy, a, divide),),
     _equal: (lambda gy, y, a, b: None, lambda gy, y, a, b: None),
     _conjugate: (lambda gy, y, a: _conjugate(gy),),
 }

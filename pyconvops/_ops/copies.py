@@ -6,9 +6,10 @@ from math import prod
 from .._arrays.device import Device
 from .._arrays.specs import Spec
 from .._base.dtypes import DType, arithmetic_code, arithmetic_type, is_complex, is_float, is_integer
+from .._base.geometry import MAX_RANK
 from .._base.layout import axes_merge
 from .._base.types import Array
-from .elementwise import Epilogue, suits_kernels
+from .elementwise import Epilogue, in_kernel_shape
 from .op import Op, Term
 from .rearrange import DepthProblem
 
@@ -21,9 +22,10 @@ def copy(device: Device, source: Array, out: Array) -> None:
         kernels = device.kernels
         kernel = kernels.depth2space if out.strides[1] == out.itemsize else kernels.space2depth
         kernel(DepthProblem(block=1), *images)
-    elif suits_kernels(source, out):
+    elif is_float(source.dtype) and is_float(out.dtype) and out.ndim <= MAX_RANK:
         arithmetic = arithmetic_code(arithmetic_type(source.dtype, out.dtype))
-        device.kernels.apply_epilogue(arithmetic, source, out, Epilogue())
+        with in_kernel_shape(device, out, source) as (out, source):
+            device.kernels.apply_epilogue(arithmetic, source, out, Epilogue())
     else:
         out[...] = source.real if is_complex(source.dtype) > is_complex(out.dtype) else source
 
@@ -41,6 +43,7 @@ class Cast(Op):
     dtype: DType
 
     name = "cast"
+    only_calls_kernels = True
     follows_operands = True
 
     def result(self, x: Spec) -> Spec:
@@ -70,6 +73,8 @@ class Copy(Op):
     """A change of layout, which only the compiler makes. The node's spec says into what."""
 
     name: str
+
+    only_calls_kernels = True
 
     def run(self, device: Device, out: Array, x: Array) -> None:
         copy(device, x, out)

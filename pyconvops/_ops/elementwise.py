@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,25 +27,50 @@ class Epilogue(NamedTuple):
     accumulate: bool = False
 
 
+class Operation(IntEnum):
+    """Operation of csrc/core/formula.h."""
+
+    ADD = 0
+    SUBTRACT = 1
+    MULTIPLY = 2
+    DIVIDE = 3
+    MAXIMUM = 4
+    NEGATIVE = 5
+    EXP = 6
+    LOG = 7
+    SQRT = 8
+    ACTIVATE = 9
+    SCALE_BY_DERIVATIVE = 10
+
+
 class Elementwise(Op):
     """Its operands are broadcast together. The result has the first one's dtype, as a float."""
 
     follows_operands = True
     in_place = True
 
+    @property
+    def instruction(self) -> tuple[Operation, Activation] | None:
+        """What stands for it in a formula, if anything does."""
+        return None
+
     def result_type(self, *dtypes: DType) -> DType:
         return result_type(dtypes[0], arithmetic_type(*dtypes))
 
     def result(self, *operands: Any, **_: Any) -> Spec:
-        check_one_device(self.name, *operands)
-        shapes = [operand.shape for operand in operands]
-        try:
-            shape = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
-        except ValueError:
-            raise ShapeError(f"{self.name} cannot broadcast shapes {shapes} together") from None
-        dtype = self.result_type(*(operand.dtype for operand in operands))
-        first: Spec = operands[0]
-        return first.dense(shape, dtype, all_channels_last(operands, len(shape)))
+        dtype = self.result_type(*[operand.dtype for operand in operands])
+        return _broadcast_result(self.name, dtype, *operands)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _broadcast_result(name: str, dtype: DType, *operands: Spec) -> Spec:
+    check_one_device(name, *operands)
+    shapes = [operand.shape for operand in operands]
+    try:
+        shape = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(f"{name} cannot broadcast shapes {shapes} together") from None
+    return operands[0].dense(shape, dtype, all_channels_last(operands, len(shape)))
 
 
 def suits_kernels(*arrays: Array) -> bool:

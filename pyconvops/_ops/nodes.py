@@ -83,16 +83,26 @@ def copy_node(source: Node, spec: Spec) -> Node:
     return Node(spec, Copy("copy" if source.spec == spec else "reorder"), (source,))
 
 
+def needed_for(roots: Iterable[Node]) -> set[Node]:
+    """The roots and all that they depend on."""
+    needed, stack = set(), list(roots)
+    while stack:
+        if (node := stack.pop()) not in needed:
+            needed.add(node)
+            stack += node.operands
+    return needed
+
+
 def operands_first(roots: Iterable[Node]) -> dict[Node, None]:
     """The roots and all that they depend on, as an ordered set."""
     done: dict[Node, None] = {}
     for root in roots:
-        stack = [(root, iter(root.operands))]
+        stack = [root]
         while stack:
-            operands = stack[-1][1]
-            operand = next((x for x in operands if x not in done), None)
-            if operand is None:
-                done[stack.pop()[0]] = None
+            for operand in stack[-1].operands:
+                if operand not in done:
+                    stack.append(operand)
+                    break
             else:
-                stack.append((operand, iter(operand.operands)))
+                done[stack.pop()] = None
     return done

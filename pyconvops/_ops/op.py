@@ -47,6 +47,9 @@ class Op:
     makes_image = False
     # Without one, differentiating the op's gradient raises.
     has_second_derivative = True
+    # Whether on the host, for float arrays that the kernels take, `run` touches no value itself.
+    # A compiled function then repeats the op's calls of kernels without Python.
+    only_calls_kernels = False
 
     def __call__(self, *operands: Term) -> Call:
         return Call(self, operands)

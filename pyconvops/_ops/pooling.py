@@ -10,7 +10,7 @@ from .._base.dtypes import FLOAT64, DType, arithmetic_code, arithmetic_type, is_
 from .._base.geometry import Window
 from .._base.types import Array, Shape
 from .copies import as_float
-from .op import Call, ImageOp, Term, check_one_device, check_real
+from .op import Call, ImageOp, MultiOp, Term, check_one_device, check_real
 from .pool_windows import pool_window
 
 
@@ -82,6 +82,8 @@ def max_pool_backward(pooling: Pooling, gy: Term, x: Term) -> Call:
 class Pool(ImageOp):
     pooling: Pooling
 
+    only_calls_kernels = True
+
     def wants_dense(self, index: int) -> bool:
         return True
 
@@ -131,6 +133,32 @@ class MaxPoolBackward(Pool):
 
     def gradient(self, index: int, ggx: Term, gx: Term, gy: Term, x: Term) -> Term:
         return MaxPoolSelect(self.pooling)(ggx, x) if index == 0 else None
+
+
+@dataclass(frozen=True)
+class FindMaxima(Pool, MultiOp):
+    """The maxima, and the tap at which each window has its own. Only the compiler makes it."""
+
+    name = "max_pool"
+    result_count = 2
+
+    def results(self, x: Spec) -> tuple[Spec, ...]:
+        return (_like(x, self.pooling.y_shape),) * 2
+
+    def run(self, device: Device, y: Array, taps: Array, x: Array) -> None:
+        device.kernels.find_maxima(self.pooling.problem(x.dtype), x, y, taps)
+
+
+class AddAtMaxima(Pool):
+    """MaxPoolBackward, from the taps that FindMaxima has noted, which lie as `gy` does."""
+
+    name = "max_pool_backward"
+
+    def result(self, gy: Spec, taps: Spec) -> Spec:
+        return _like(gy, self.pooling.x_shape)
+
+    def run(self, device: Device, gx: Array, gy: Array, taps: Array) -> None:
+        device.kernels.add_at_maxima(self.pooling.problem(gy.dtype), gy, taps, gx)
 
 
 class MaxPoolSelect(Pool):

@@ -34,6 +34,8 @@ class _Rearrange(ImageOp):
 
     problem: DepthProblem
 
+    only_calls_kernels = True
+
     def rearranged(self, shape: Shape) -> Shape:
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._arrays.device import Device
 from .._arrays.devices import HOST
 from .._arrays.operands import addressable
-from .._arrays.specs import Spec, spec_of
+from .._arrays.specs import spec_of
 from .._base.types import Array
 from .nodes import Node, trace
 from .op import Kernel, Op, View
@@ -73,8 +73,9 @@ class Routine:
         self, nodes: Collection[Node], given: Sequence[Node], accumulating: Collection[Node] = ()
     ) -> None:
         self.slots = {node: slot for slot, node in enumerate(given)}
-        steps = [(step, _all_results(step)) for step in steps_of(nodes)]
-        fresh = [node for _, results in steps for node in results if node not in self.slots]
+        self.steps = list(map(_with_all_results, steps_of(nodes)))
+        written = (node for step in self.steps for node in step.results if node)
+        fresh = [node for node in written if node not in self.slots]
         views = [node for node in nodes if node.is_view and node not in self.slots]
         self.slots |= {node: slot for slot, node in enumerate(fresh + views, len(given))}
 
@@ -84,33 +85,39 @@ class Routine:
             for node in views
             if isinstance(node.op, View)
         ]
-        self._steps = [
+        self._kernels = [
             (
-                _kernel_of(step.op, results[0].spec, any(x in accumulating for x in results)),
-                itemgetter(*(self.slots[node] for node in (*results, *step.operands))),
+                _kernel_of(step, any(x in accumulating for x in step.results)),
+                itemgetter(*(self.slots[x] for x in (*step.results, *step.operands) if x)),
             )
-            for step, results in steps
+            for step in self.steps
         ]
 
     def run(self, arrays: list[Array]) -> list[Array]:
         """Add the other arrays to the given ones, and then run the kernels."""
+        self._complete(arrays)
+        for kernel, pick in self._kernels:
+            kernel(*pick(arrays))
+        return arrays
+
+    def _complete(self, arrays: list[Array]) -> None:
         for allocate in self._allocators:
             arrays.append(allocate())
         for view, base in self._views:
             arrays.append(view(arrays[base]))
-        for kernel, pick in self._steps:
-            kernel(*pick(arrays))
-        return arrays
 
 
-def _all_results(step: Step) -> list[Node]:
+def _with_all_results(step: Step) -> Step:
     """With nodes also for those that nothing reads, since the kernel writes them too."""
+    if None not in step.results:
+        return step
     results = zip(step.results, step.op.siblings(), strict=True)
-    return [node or trace(sibling, *step.operands) for node, sibling in results]
+    return step._replace(results=[x or trace(sibling, *step.operands) for x, sibling in results])
 
 
-def _kernel_of(op: Op, result: Spec, accumulate: bool) -> Kernel:
-    return _on(result.device, op.kernel(result.device, accumulate))
+def _kernel_of(step: Step, accumulate: bool) -> Kernel:
+    device = next(filter(None, step.results)).spec.device
+    return _on(device, step.op.kernel(device, accumulate))
 
 
 def _on(device: Device, function: Callable[..., Any]) -> Callable[..., Any]:

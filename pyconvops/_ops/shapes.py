@@ -177,6 +177,7 @@ class Concatenate(Op):
     placed: Shape = ()  # the operands that the compiler has had written where they belong
 
     name = "concatenate"
+    only_calls_kernels = True
     follows_operands = True
 
     def result(self, *operands: Spec) -> Spec:

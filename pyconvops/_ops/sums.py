@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from .._arrays.device import Device
+from .._arrays.devices import HOST
 from .._arrays.specs import Spec
 from .._base.dtypes import (
     FLOAT64,
@@ -18,13 +19,14 @@ from .._base.dtypes import (
 )
 from .._base.types import Array, Shape
 from .arithmetic import divide
-from .elementwise import suits_kernels
+from .elementwise import Operation, suits_kernels
+from .formula import IDENTITY
 from .op import Op, Term
 from .pool_windows import MAX_AXES
 from .pooling import AvgPool, Pooling
 from .shapes import Broadcast, Reshape
 
-# Up to here, the mean of each plane is faster as a pool, whose sums are then short enough.
+# Up to here, a GPU takes the mean of each plane faster as a pool, whose sums are then short enough.
 _LARGEST_POOLED_PLANE = 1024
 
 
@@ -36,10 +38,17 @@ class Sum(Op):
     dtype: DType
     name: str = "sum"
 
+    only_calls_kernels = True
+
     def result(self, x: Spec) -> Spec:
         return x.dense(tuple(n for i, n in enumerate(x.shape) if i not in self.axes), self.dtype)
 
     def run(self, device: Device, out: Array, x: Array) -> None:
+        count = prod(x.shape[axis] for axis in self.axes)
+        if device is HOST and is_float(x.dtype) and is_float(out.dtype):
+            kept = out.reshape(self.kept_shape(x.shape))
+            IDENTITY.fold(device, kept, [x], Operation.ADD, count if self.name == "mean" else 1)
+            return
         if self.name == "sum":
             self._sum(device, x, out)
             return
@@ -49,7 +58,6 @@ class Sum(Op):
             return
         total = out if out.itemsize > 2 else device.empty(out.shape, FLOAT64)
         self._sum(device, x, total)
-        count = prod(x.shape[axis] for axis in self.axes)
         device.xp.divide(total, count, out=out, casting="unsafe")
 
     def _sum(self, device: Device, x: Array, out: Array) -> None:

@@ -17,13 +17,14 @@ from .._ops.op import Call
 from .._ops.shapes import Reshape, Slice, Transpose
 from .._ops.sums import Sum
 from ._backward import backward
+from ._matmul import matmul
 from ._recorded import Recorded, is_traced, this_thread, value_of
 
 
 class Variable(Recorded):
     """An array whose gradient is wanted, or a result that was computed from one.
 
-    It has ``+ - * / **``, negation, basic slicing, `reshape`, `transpose`, `sum` and `mean`, as a
+    It has ``+ - * / ** @``, negation, basic slicing, `reshape`, `transpose`, `sum` and `mean`, as a
     NumPy array has.
 
     Parameters
@@ -67,6 +68,10 @@ class Variable(Recorded):
     def zero_grad(self) -> None:
         """Set `grad` to None."""
         self.grad = None
+
+    def detach(self) -> "Variable":
+        """The same array as a constant, through which no gradient flows."""
+        return Variable._of(self._value)
 
     def backward(self, gy: Array | None = None) -> None:
         """Add the gradient of each leaf that this was computed from into its `grad`, in place.
@@ -151,6 +156,12 @@ class Variable(Recorded):
 
     def __rtruediv__(self, other: Any) -> "Variable":
         return evaluate(divide(other, self))
+
+    def __matmul__(self, other: Any) -> "Variable":
+        return evaluate(matmul(self, other))
+
+    def __rmatmul__(self, other: Any) -> "Variable":
+        return evaluate(matmul(other, self))
 
     def __pow__(self, other: Any) -> "Variable":
         if type(other) in (int, float) and other == 2 and not is_integer(self.dtype):

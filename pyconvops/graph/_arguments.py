@@ -1,17 +1,20 @@
 """The arguments of a compiled function: arrays are traced, and the others select a plan."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from .._arrays.devices import is_cupy
+from .._arrays.devices import HOST, is_cupy
 from .._arrays.operands import addressable
+from .._arrays.specs import spec_of
 from .._base.arguments import show
 from .._base.dtypes import is_float
 from .._base.types import Array
 from .._functions.log_weights import LogWeights
 from ..autograd import Variable
 from ..autograd._recorded import value_of
+from ._trees import children, is_branch
 
 
 def is_array(value: Any) -> bool:
@@ -36,21 +39,45 @@ def as_inner_argument(name: int | str, value: Any) -> Any:
     return Variable(argument_array(name, value)) if is_array(value) else value
 
 
+def describe(name: int | str, value: Any, arrays: list[Array]) -> Hashable:
+    """All that a trace may depend on in an argument, whose arrays are appended to `arrays`."""
+    if is_branch(value):
+        return type(value), *[
+            (static_key(name, key), describe(f"{name}[{key!r}]", child, arrays))
+            for key, child in children(value)
+        ]
+    if is_array(value):
+        arrays.append(array := argument_array(name, value))
+        return spec_of(array)
+    return static_key(name, value)
+
+
+def key_of_plain_arrays(args: tuple[Any, ...]) -> Hashable | None:
+    """Each position with its `describe`, if all are NumPy arrays that need no copy."""
+    key = []
+    for position, value in enumerate(args):
+        if type(value) is not np.ndarray or not HOST.is_addressable(value):
+            return None
+        key.append((position, spec_of(value)))
+    return tuple(key)
+
+
 def static_key(name: int | str, value: Any) -> tuple[Any, Any]:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, as fn can."""
+    if type(value) in (str, int):
+        return type(value), value
     if isinstance(value, (tuple, frozenset)):
         return type(value), tuple(static_key(name, item) for item in value)
     is_numpy_float = isinstance(value, np.generic) and is_float(value.dtype)  # bfloat16 too
     if is_numpy_float or isinstance(value, (float, complex, np.inexact)):
         return type(value), np.asarray(value).tobytes()
     if is_array(value):
-        raise TypeError(
-            f"argument {name} holds an array; pass each array as an argument of its own"
-        )
+        raise TypeError(f"argument {name} holds an array, but only lists, tuples and dicts may")
     try:
         hash(value)
     except TypeError:
         raise TypeError(
-            f"argument {name} must be an array or hashable, got {show(value)}"
+            f"argument {name} must be an array or hashable, or a list, tuple or dict of those; "
+            f"got {show(value)}"
         ) from None
     return type(value), value

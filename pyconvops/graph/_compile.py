@@ -4,20 +4,22 @@ import functools
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, SupportsIndex
 
 from .._arrays.specs import filled, spec_of
-from .._base.arguments import as_int, show
+from .._base.arguments import as_bool, as_int, show
 from .._base.calls import Given, joined, split
 from .._base.types import Array
 from ..autograd import Variable
 from ..autograd._recorded import Recorded, is_traced, this_thread
-from ._arguments import argument_array, as_inner_argument, is_array, static_key
+from ._arguments import as_inner_argument, describe, is_array, key_of_plain_arrays
 from ._plan import Plan
 from ._programs import Program, Programs
+from ._snapshots import Watched
 from ._trace import Trace, flatten, trace_function, with_gradients
+from ._trees import leaves, map_leaves
 
 MAX_PLANS = 32
 # Of instances that cannot be referred to weakly, and which their plans therefore keep alive.
@@ -29,12 +31,18 @@ class _Runner:
 
     _fn: Callable[..., Any]
     _grad: tuple[int, ...] | None
+    _has_aux: bool
     _programs: Programs
     _leading: tuple[Any, ...] = ()  # the arguments that `fn` gets before those of the call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Each line of Python is slow after a network has flushed the caches, so the usual call, of
+        # plain arrays that have a plan, skips the general checks.
+        key = None if kwargs or this_thread.tracer else key_of_plain_arrays(args)
+        if key is not None and (found := self._programs.find(key)):
+            return self._programs.run(found[0], [*args, *found[1]])
         given = joined(args, kwargs)
-        if this_thread.tracer or any(map(is_traced, given.values())):
+        if this_thread.tracer or any(map(is_traced, leaves(given))):
             return self._inline(given)
         program, arrays = self._find(given)
         return self._programs.run(program, arrays)
@@ -44,32 +52,29 @@ class _Runner:
         return self._find(joined(args, kwargs))[0].plan
 
     def _find(self, given: Given) -> tuple[Program, list[Array]]:
-        arrays: Given = {}
-        kinds: list[Hashable] = []
-        for name, value in given.items():
-            if is_array(value):
-                arrays[name] = array = argument_array(name, value)
-                kinds.append((name, spec_of(array)))
-            else:
-                kinds.append((name, static_key(name, value)))
-        key = tuple(kinds)
+        arrays: list[Array] = []
+        key = tuple([(name, describe(name, value, arrays)) for name, value in given.items()])
         program, closed_over = self._programs.find(key) or self._programs.add(
             key, functools.partial(self._trace, given, arrays)
         )
-        return program, [*arrays.values(), *closed_over]
+        return program, arrays + closed_over
 
-    def _trace(self, given: Given, arrays: Given) -> Trace:
+    def _trace(self, given: Given, arrays: list[Array], earlier: Watched) -> Trace:
         def on_placeholders(*placeholders: Variable) -> Any:
-            return self._evaluate(given | dict(zip(arrays, placeholders, strict=True)))
+            unused = iter(placeholders)
+            return self._evaluate(map_leaves(lambda x: next(unused) if is_array(x) else x, given))
 
-        return trace_function(on_placeholders, list(map(spec_of, arrays.values())))
+        return trace_function(on_placeholders, list(map(spec_of, arrays)), earlier)
 
     def _inline(self, given: Given) -> Any:
         """Run as a part of the caller's trace, which may differentiate the results."""
-        inner = {name: as_inner_argument(name, value) for name, value in given.items()}
+        inner = {
+            name: map_leaves(functools.partial(as_inner_argument, name), value)
+            for name, value in given.items()
+        }
         result = self._evaluate(inner, is_nested=True)
         tracer = this_thread.tracer
-        passed = [value for value in given.values() if isinstance(value, Variable)]
+        passed = [value for value in leaves(given) if isinstance(value, Variable)]
         if tracer is None or tracer.depends_on_arguments(passed):
             return result
         results: list[Recorded] = []
@@ -90,23 +95,32 @@ class _Runner:
                 raise ValueError(
                     f"grad names argument {position}, but the call has {len(args)} positional ones"
                 )
-            if not isinstance(args[position], Variable):
+            if not any(isinstance(leaf, Variable) for leaf in leaves(args[position])):
                 raise TypeError(
                     f"grad names argument {position}, which is not an array: {show(args[position])}"
                 )
             if is_nested:  # the caller may also use the argument elsewhere, but not this view of it
-                args[position] = args[position][...]
-        xs = [args[position] for position in self._grad]
-        return with_gradients(self._fn(*args, **kwargs), xs, create_graph=is_nested)
+                args[position] = map_leaves(_own_view, args[position])
+        # `fn` may change the containers that it gets.
+        trees = [map_leaves(lambda leaf: leaf, args[position]) for position in self._grad]
+        return with_gradients(
+            self._fn(*args, **kwargs), trees, self._has_aux, create_graph=is_nested
+        )
+
+
+def _own_view(leaf: Any) -> Any:
+    return leaf[...] if isinstance(leaf, Variable) else leaf
 
 
 class Compiled(_Runner):
     """What `compile` returns."""
 
-    def __init__(self, fn: Callable[..., Any], grad: tuple[int, ...] | None) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], grad: tuple[int, ...] | None, has_aux: bool = False
+    ) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._grad, self._programs = fn, grad, Programs(MAX_PLANS)
-        self._is_method = _is_method(fn)
+        self._has_aux, self._is_method = has_aux, _is_method(fn)
         self._by_instance: dict[int, tuple[weakref.ref[Any], Programs]] = {}
         self._by_held_instance = functools.lru_cache(_MAX_HELD_INSTANCES)(
             lambda method: Programs(MAX_PLANS)
@@ -129,8 +143,8 @@ class Compiled(_Runner):
     def __reduce__(self) -> tuple[Any, ...]:
         """Plans are left out, and made again where they are needed."""
         if _named_like(self._fn) is self:
-            return _restore_decorated, (self._get_fn, self._grad)
-        return Compiled, (self._fn, self._grad)
+            return _restore_decorated, (self._get_fn, self._grad, self._has_aux)
+        return Compiled, (self._fn, self._grad, self._has_aux)
 
     def _programs_of(self, instance: Any) -> Programs:
         """Each instance has its own, which go when it does. A copy of it starts with none."""
@@ -150,7 +164,7 @@ class CompiledMethod(_Runner):
 
     def __init__(self, function: Compiled, instance: Any) -> None:
         self.__func__, self.__self__, self._leading = function, instance, (instance,)
-        self._fn, self._grad = function._fn, function._grad
+        self._fn, self._grad, self._has_aux = function._fn, function._grad, function._has_aux
         self._programs = function._programs_of(instance)
         self.__wrapped__ = MethodType(self._fn, instance)
         self.__name__, self.__qualname__ = self._fn.__name__, self._fn.__qualname__
@@ -186,14 +200,18 @@ def _named_like(fn: Callable[..., Any]) -> Any:
     return found
 
 
-def _restore_decorated(get_fn: Callable[[], Any], grad: tuple[int, ...] | None) -> Compiled:
+def _restore_decorated(
+    get_fn: Callable[[], Any], grad: tuple[int, ...] | None, has_aux: bool = False
+) -> Compiled:
     named = _named_like(fn := get_fn())
     if isinstance(named, Compiled) and named._fn is fn:
         return named
-    return Compiled(fn, grad)
+    return Compiled(fn, grad, has_aux)
 
 
-def compile(fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None) -> Compiled:
+def compile(
+    fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None, *, has_aux: bool = False
+) -> Compiled:
     """Trace a function, and run it from a plan that is fused, laid out and packed.
 
     The function is traced once for each set of shapes, dtypes and memory orders of its array
@@ -204,10 +222,13 @@ def compile(fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None)
     Parameters
     ----------
     fn : callable
-        Written with the functions of `pyconvops.autograd`. It returns one value or a tuple.
+        Written with the functions of `pyconvops.autograd`. Its arguments and its result may be
+        lists, tuples and dicts of arrays, nested too.
     grad : tuple of int, optional
         The positions of the arguments whose gradients are wanted, among which a method's `self`
-        is 0. `fn` must return a scalar.
+        is 0. `fn` must return a scalar. Each gradient has the structure of its argument.
+    has_aux : bool
+        With `grad`: `fn` returns ``(loss, extra)``, and the call ``((loss, extra), gradients)``.
 
     Returns
     -------
@@ -224,11 +245,14 @@ def compile(fn: Callable[..., Any], grad: Sequence[SupportsIndex] | None = None)
     """
     if not callable(fn):
         raise TypeError(f"fn must be callable, got {show(fn)}")
+    has_aux = as_bool("has_aux", has_aux)
     if grad is None:
+        if has_aux:
+            raise ValueError("has_aux=True needs grad; without it, fn may return anything")
         return Compiled(fn, None)
     if not isinstance(grad, (tuple, list, range)):
         raise TypeError(f"grad must be a tuple of argument positions, got {show(grad)}")
     positions = tuple(as_int("grad", position) for position in grad)
     if any(position < 0 for position in positions):
         raise ValueError(f"grad must hold argument positions from 0 up, got {positions}")
-    return Compiled(fn, positions)
+    return Compiled(fn, positions, has_aux)

@@ -14,7 +14,7 @@ from .._ops.running import compute
 from .._ops.shapes import Broadcast
 from . import _lasting
 from ._graph import Graph
-from ._snapshots import bytes_of, is_small, without_repeats
+from ._snapshots import bytes_of, is_small, place_of, without_repeats
 
 # So many of an array's bytes tell it from most others, which then need no comparison.
 _SAMPLED_BYTES = 61
@@ -76,7 +76,7 @@ def _with_constants(graph: Graph, replace: Callable[[Array], Array]) -> Graph:
     def rule(_: Node, node: Node) -> Node:
         if not node.is_constant:
             return node
-        place = node.spec, node.spec.device.address(node.constant)
+        place = place_of(node.constant)
         if place not in replaced:
             replaced[place] = constant_node(replace(node.constant))
         return replaced[place]

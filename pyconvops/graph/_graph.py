@@ -1,10 +1,11 @@
 """A traced function, and the one way in which rewrites change it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 from .._arrays.specs import Spec
-from .._ops.nodes import Node, operands_first, trace
+from .._ops.nodes import Node, needed_for, operands_first, trace
 from .._ops.running import Step, steps_of
 
 
@@ -23,15 +24,28 @@ class Graph:
         schedule: Iterable[Node] = (),
     ) -> None:
         self.inputs, self.outputs, self.results = inputs, outputs, results
-        live = operands_first(outputs)
+        live = needed_for(outputs)
         self.nodes = list(operands_first([*(node for node in schedule if node in live), *outputs]))
+
+    @classmethod
+    def of_nodes(
+        cls,
+        inputs: tuple[Node, ...],
+        outputs: tuple[Node, ...],
+        results: tuple[Spec, ...],
+        nodes: list[Node],
+    ) -> "Graph":
+        """For nodes that are just those needed, and in running order already."""
+        graph = cls(inputs, (), results)
+        graph.outputs, graph.nodes = outputs, nodes
+        return graph
 
     @property
     def written(self) -> list[Node]:
         """The nodes that kernels write."""
         return [node for node in self.nodes if node.is_written]
 
-    @property
+    @cached_property
     def steps(self) -> list[Step]:
         return steps_of(self.nodes)
 
@@ -54,6 +68,19 @@ class Graph:
             replaced[node] = rule(
                 node, with_operands(node, *map(replaced.__getitem__, node.operands))
             )
+        return self._of_replacements(replaced)
+
+    def substitute(self, substitutes: Mapping[Node, Node]) -> "Graph":
+        """With other nodes in the place of some. Their operands are earlier nodes, or constants."""
+        if not substitutes:
+            return self
+        replaced: dict[Node, Node] = {}
+        for node in self.nodes:
+            new = substitutes.get(node, node)
+            replaced[node] = with_operands(new, *(replaced.get(x, x) for x in new.operands))
+        return self._of_replacements(replaced)
+
+    def _of_replacements(self, replaced: dict[Node, Node]) -> "Graph":
         outputs = tuple(replaced[node] for node in self.outputs)
         return Graph(self.inputs, outputs, self.results, replaced.values())
 

@@ -9,10 +9,10 @@ from .._arrays.transfers import download
 from .._base.types import Array
 from .._ops.nodes import Node
 from .._ops.op import View
-from .._ops.running import Routine
 from . import _display
 from ._arenas import Arena, ArenaPool
 from ._graph import Graph, base_of
+from ._native import NativeRoutine
 from ._rewrites.memory import place_results
 
 
@@ -30,7 +30,7 @@ class Plan:
             for node in graph.nodes
             if (base := base_of(node)).is_constant or base in self._placement.offsets
         ]
-        self._routine: Routine | None = None
+        self._routine: NativeRoutine | None = None
         for gpu in gpus:
             download(gpu.empty((1,), np.dtype("u1")))  # calls on any stream read the constants
 
@@ -68,7 +68,9 @@ class Plan:
         routine = self._routine
         if routine is None:
             given = [*self._graph.inputs, *self._fixed]
-            routine = self._routine = Routine(self._graph.nodes, given)
+            routine = self._routine = NativeRoutine(
+                self._graph.nodes, given, self._placement.offsets
+            )
         arena = self._arenas.take(self._device, self._placement.nbytes)
         frame = arena.frames.get(self)
         if frame is None:

@@ -9,13 +9,16 @@ from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
+from .._arrays.devices import HOST
 from .._base.types import Array
 from .._cpu import trim_heap
 from ._arenas import ArenaPool
-from ._constants import ConstantPool
+from ._constants import ConstantPool, with_private_constants
 from ._plan import Plan
-from ._rewrites import optimize
+from ._rewrites import optimize, specialize
 from ._rewrites.folding import Folded, OutOfRangeError
+from ._snapshots import Watched
+from ._templates import Template
 from ._trace import Trace
 
 # Different image sizes may want the weights packed differently. Once all those forms take this many
@@ -26,22 +29,21 @@ _MAX_PACKED_SHARE, _FREE_PACKED_BYTES = 4, 128 << 20
 _ALWAYS_READY, _LONGEST_CYCLE = 2, 6
 # Deleting a function with fewer bytes of weights frees too little to be worth a walk of the heap.
 _LARGE_NETWORK_BYTES = 8 << 20
+# Each keeps the arrays that its trace used.
+_MAX_TEMPLATES = 3
 
 
 class Program:
     """A trace that is ready to run."""
 
-    def __init__(self, trace: Trace, constants: ConstantPool, arenas: ArenaPool) -> None:
-        self._nest, self.closure, self.last_used = trace.nest, trace.closure, 0
+    def __init__(
+        self, trace: Trace, plan: Plan, plan_without_folding: Callable[[], Plan] | None
+    ) -> None:
+        self._nest, self.closure, self.plan, self.last_used = trace.nest, trace.closure, plan, 0
         self.recurs = False  # whether it was called again soon after it let go of its weights
-        self._constants, self._arenas = constants, arenas
-        graph = constants.share(trace.graph)
-        optimized = optimize(graph, constants)
-        self.plan = Plan(optimized, arenas)
         # A call's own weights may be too large or too small to take in a scale. Such a call runs a
-        # second plan, which is made from the graph when it is first needed.
-        may_fail = any(isinstance(node.op, Folded) for node in optimized.nodes)
-        self._graph = graph if may_fail else None
+        # second plan, which is made when it is first needed.
+        self._plan_without_folding = plan_without_folding
         self._unfolded: Plan | None = None
 
     def run(self, arrays: Sequence[Array]) -> Any:
@@ -57,9 +59,8 @@ class Program:
 
     def _unfolded_plan(self) -> Plan:
         if self._unfolded is None:
-            assert self._graph is not None
-            optimized = optimize(self._graph, self._constants, fold_inputs=False)
-            self._unfolded = Plan(optimized, self._arenas)
+            assert self._plan_without_folding is not None
+            self._unfolded = self._plan_without_folding()
         return self._unfolded
 
 
@@ -73,6 +74,7 @@ class Programs:
         self._capacity, self._clock = capacity, count()
         self._by_key: dict[Hashable, Program] = {}
         self._constants, self._arenas = ConstantPool(), ArenaPool()
+        self._templates: deque[Template] = deque(maxlen=_MAX_TEMPLATES)
         self._released: deque[ref[Program]] = deque(maxlen=_LONGEST_CYCLE - _ALWAYS_READY)
 
     def __del__(self) -> None:
@@ -89,11 +91,12 @@ class Programs:
         program.last_used = next(self._clock)
         return program, arrays
 
-    def add(self, key: Hashable, trace: Callable[[], Trace]) -> tuple[Program, list[Array]]:
+    def add(self, key: Hashable, trace: Callable[[Watched], Trace]) -> tuple[Program, list[Array]]:
         """What `find` gives once there is a program, which another thread may have made by now."""
         with _locks.setdefault(self, threading.RLock()):
             while (found := self.find(key)) is None:
-                program, programs = self._new_program(trace()), self._by_key
+                earlier = self._templates[0].watched if self._templates else {}
+                program, programs = self._new_program(trace(earlier)), self._by_key
                 if key not in programs and len(programs) >= self._capacity:
                     del programs[min(programs.items(), key=lambda item: item[1].last_used)[0]]
                 programs[key] = program
@@ -110,7 +113,24 @@ class Programs:
     def _new_program(self, trace: Trace) -> Program:
         known = [program.closure for program in self._by_key.values()]
         closure = trace.closure.sharing_snapshots(known)
-        return Program(trace._replace(closure=closure), self._constants, self._arenas)
+        trace = trace._replace(closure=closure)
+        # A Variable's values may change where they lie, so a trace that saw some is no template.
+        has_constants_only = not closure.seen_arrays
+        for template in self._templates if has_constants_only else ():
+            if adapted := template.adapt(trace):
+                return Program(trace, Plan(specialize(adapted), self._arenas), None)
+
+        constants, arenas = self._constants, self._arenas
+        graph = constants.share(with_private_constants(trace.graph, closure.seen_arrays))
+        optimized = optimize(graph, constants)
+        plan = Plan(specialize(optimized), arenas)
+        if any(isinstance(node.op, Folded) for node in optimized.nodes):
+            return Program(
+                trace, plan, lambda: Plan(specialize(optimize(graph, constants, False)), arenas)
+            )
+        if has_constants_only and all(node.spec.device is HOST for node in graph.nodes):
+            self._templates.appendleft(Template(trace, optimized))
+        return Program(trace, plan, None)
 
     def _limit_packed_weights(self) -> None:
         oldest_first = sorted(self._by_key.values(), key=attrgetter("last_used"))

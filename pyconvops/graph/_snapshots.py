@@ -1,5 +1,8 @@
 """Records of what arrays hold, to tell later whether they have changed."""
 
+from collections.abc import Hashable
+from typing import TypeAlias
+
 import numpy as np
 
 from .._arrays.devices import is_cupy
@@ -19,21 +22,42 @@ class Snapshot:
         self.array = array
         self.is_array = isinstance(array, np.ndarray) or is_cupy(array)
         if self.is_array:
-            self._spec, self._bytes = spec_of(array), bytearray(bytes_of(array).data)
+            data = bytes_of(array)
+            self._spec, self._bytes = spec_of(array), bytearray(data.data)
+            # Making the view takes longer than comparing a small array, so it is kept.
+            is_view = isinstance(array, np.ndarray) and np.may_share_memory(array, data)
+            self._view = data if is_view else None
+
+    def has_bytes_of(self, other: "Snapshot") -> bool:
+        return other is self or self._bytes == other._bytes
 
     def matches(self, array: Array) -> bool:
         """Whether this is the same object, with the same values."""
         if array is not self.array or not self.is_array:
             return array is self.array
-        return spec_of(array) == self._spec and self._bytes == bytes_of(array).data
+        if spec_of(array) != self._spec:
+            return False
+        return bool(self._bytes == (bytes_of(array) if self._view is None else self._view).data)
+
+
+# Those of the small arrays that a trace has read, by `place_of`.
+Watched: TypeAlias = dict[Hashable, Snapshot]
+
+
+def place_of(array: Array) -> Hashable:
+    """The same for all views of the same elements, for as long as one of them is held."""
+    spec = spec_of(array)
+    return spec, spec.device.address(array)
 
 
 def is_small(array: Array) -> bool:
-    return bool(without_repeats(array).nbytes <= MAX_SMALL_BYTES)
+    return bool(array.nbytes <= MAX_SMALL_BYTES or without_repeats(array).nbytes <= MAX_SMALL_BYTES)
 
 
 def without_repeats(array: Array) -> Array:
     """The array with length 1 along the axes on which it is broadcast."""
+    if all(array.strides):
+        return array
     return array[(*(slice(None) if step else slice(1) for step in array.strides), ...)]
 
 

@@ -5,7 +5,7 @@ reads anew.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import starmap
@@ -20,7 +20,7 @@ from .._ops.running import compute
 from ..autograd._recorded import Recorded, this_thread
 from ._graph import Graph, base_of
 from ._rewrites.cleanup import folded
-from ._snapshots import Snapshot, is_small
+from ._snapshots import Snapshot, Watched, is_small, place_of
 
 
 class Closure(NamedTuple):
@@ -79,12 +79,15 @@ class _ClosedOver:
 class Tracer:
     """One trace of a function. `TracerHooks`, in autograd, describes what Variables ask of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: Watched) -> None:
+        """It takes over those of an earlier trace's snapshots that still match."""
+        self._earlier = earlier
+        self.watched: Watched = {}
+        self.snapshots: dict[Node, Snapshot | None] = {}  # of each constant that is small
         self._own: WeakValueDictionary[int, Recorded] = WeakValueDictionary()
         self._closed_over: dict[int, _ClosedOver] = {}
         self._inputs: dict[Node, _ClosedOver] = {}
         self._seen_grads: dict[int, tuple[Recorded, Snapshot]] = {}
-        self._watched: dict[Hashable, Snapshot] = {}
         self._known: dict[Node, bool] = {}
         self._computed: dict[Node, Array] = {}  # for Python, which may write into them
 
@@ -100,9 +103,9 @@ class Tracer:
         self._own[id(variable)] = variable
 
     def value_of(self, variable: Recorded) -> Array:
-        if self._is_outer(variable):
-            return self._close_over(variable).value
-        if type(node := variable._stored) is Node and base_of(node) in self._computed:
+        if type(node := variable._stored) is not Node:
+            return node if id(variable) in self._own else self._close_over(variable).value
+        if self._computed and base_of(node) in self._computed:
             variable._stored = self._array_of(node)
         return variable._stored
 
@@ -127,7 +130,7 @@ class Tracer:
 
     def constant(self, array: Array) -> Node:
         node = constant_node(array)
-        self._watch(node.constant)
+        self.snapshots[node] = self._watch(node.constant)
         return node
 
     @property
@@ -175,7 +178,7 @@ class Tracer:
         for variable, snapshot in self._seen_grads.values():
             if not snapshot.matches(variable._grad):
                 raise _variable_changed("grad", spec_of(variable._stored))
-        for snapshot in self._watched.values():
+        for snapshot in self.watched.values():
             _check_array(snapshot)
 
     def _is_outer(self, variable: Recorded) -> bool:
@@ -190,15 +193,17 @@ class Tracer:
             self._watch(array)
         return self._closed_over[id(variable)]
 
-    def _watch(self, array: Array) -> None:
+    def _watch(self, array: Array) -> Snapshot | None:
         if not is_small(array):
-            return
-        spec = spec_of(array)
-        place = spec, spec.device.address(array)  # the snapshot keeps the memory from being reused
-        if place in self._watched:
-            _check_array(self._watched[place])
+            return None
+        place = place_of(array)
+        if snapshot := self.watched.get(place):
+            _check_array(snapshot)
         else:
-            self._watched[place] = Snapshot(array)
+            earlier = self._earlier.get(place)
+            snapshot = earlier if earlier and earlier.matches(earlier.array) else Snapshot(array)
+            self.watched[place] = snapshot
+        return snapshot
 
     def _is_known(self, node: Node) -> bool:
         """Whether it follows from constants and closed-over Variables alone."""

@@ -1,5 +1,6 @@
 """Each op's value against the array functions or NumPy, and its gradients against differences."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from pyconvops._ops.shapes import Reshape, Slice
 IMAGES = (2, 4, 6, 6)
 CONV, DECONV = [IMAGES, (6, 4, 3, 3), (6,)], [IMAGES, (4, 3, 3, 2), (3,)]
 ACTIVATIONS = ["relu", "relu6", "leaky_relu", ("leaky_relu", 0.3), "sigmoid", "tanh"]
+ACTIVATIONS += ["gelu", "gelu_tanh", "silu", "hardswish", "hardsigmoid"]
 
 # A function's name, its operands' shapes and its options.
 FUNCTIONS = [
@@ -119,6 +121,14 @@ def test_expressions_as_in_numpy_and_to_second_order(fn, shapes, make, put):
         (partial(ag.leaky_relu, slope=0.5), lambda x: np.where(x > 0, x, 0.5 * x)),
         (ag.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
         (ag.tanh, np.tanh),
+        (ag.gelu, lambda x: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2),
+        (
+            partial(ag.gelu, approximate="tanh"),
+            lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+        ),
+        (ag.silu, lambda x: x / (1 + np.exp(-x))),
+        (ag.hardswish, lambda x: x * np.clip(x + 3, 0, 6) / 6),
+        (ag.hardsigmoid, lambda x: np.clip(x + 3, 0, 6) / 6),
     ],
 )
 def test_activations(fn, formula, shape, put):

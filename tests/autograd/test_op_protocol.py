@@ -1,6 +1,7 @@
 """What the array functions, gradients and plans make of an op, shown on ops of the test's own."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -119,7 +120,8 @@ def test_a_missing_gradient_rule_raises(op):
 
 @pytest.mark.parametrize("name", activations._BY_NAME)
 def test_each_activation_of_the_table_has_a_function_and_a_second_derivative(name):
-    check_gradients(lambda x: getattr(ag, name)(x) ** 2, [X], lambda array: array, order=2)
+    function = partial(ag.gelu, approximate="tanh") if name == "gelu_tanh" else getattr(ag, name)
+    check_gradients(lambda x: function(x) ** 2, [X], lambda array: array, order=2)
 
 
 def test_an_activation_without_a_second_derivative_raises():

@@ -111,7 +111,7 @@ Storage any_storage(Random& random, DType arithmetic) {
 void draw_epilogue(Random& random, ConvCase& c) {
   if (!random.one_in(3)) c.bias = random.one_in(3) ? any_storage(random, DType::f64) : c.w;
   if (random.one_in(2)) c.residual = random.one_in(3) ? any_storage(random, c.arithmetic) : c.y;
-  c.activation = {static_cast<Activation::Kind>(random.between(0, 5)), 0.25};
+  c.activation = {static_cast<Activation::Kind>(random.between(0, kActivationCount - 1)), 0.25};
   c.accumulate = random.one_in(3);
 }
 
@@ -167,6 +167,10 @@ TEST(narrow_groups) {
       }
       sweep({2, width, 1, groups, {same(11, 3)}});
     }
+  }
+  // Pixels that are a kilobyte apart, and rows for the stencil's longest blocks.
+  for (const Index width : {4, 8}) {
+    sweep({1, width, width, 256 / width, {same(2, 3), same(19, 3)}});
   }
 }
 

@@ -74,13 +74,16 @@ TEST(epilogue) {
 TEST(activation_backward) {
   for_each_case([](Random& random, const Shape& shape, DType arithmetic) {
     const Operand gy(random, shape), y(random, shape), out(random, shape);
-    const Activation activation{static_cast<Activation::Kind>(random.between(0, 5)), 0.25};
+    const Activation activation{
+        static_cast<Activation::Kind>(random.between(0, kActivationCount - 1)), 0.25};
     cpu::activation_backward(arithmetic, activation, gy.tensor, y.tensor, out.tensor);
     Values expected = gy.values;
     for (Index i = 0; i < std::ssize(expected); ++i) {
       expected[i] *= derivative(y.values[i], activation);
     }
-    check_close(out.tensor.values(), expected, 0, 0, shape);
+    const bool is_exact = activation.kind <= Activation::tanh;
+    check_close(out.tensor.values(), expected, is_exact ? 0 : 1e-5,
+                is_exact ? 0 : epsilon(out.dtype), shape);
   });
 }
 

@@ -133,7 +133,8 @@ TEST(long_filters) {
     if (random.one_in(4)) c.x.dtype = c.w.dtype = c.y.dtype = DType::f16;
     if (random.one_in(2)) c.bias = c.w;
     if (random.one_in(4)) c.residual = c.y;
-    if (random.one_in(3)) c.activation = {static_cast<Activation::Kind>(random.between(0, 5)), 0.5};
+    if (random.one_in(3))
+      c.activation = {static_cast<Activation::Kind>(random.between(0, kActivationCount - 1)), 0.5};
     c.accumulate = random.one_in(4);
     c.constant_weights = random.one_in(4);
     check_fft(c);

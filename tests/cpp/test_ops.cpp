@@ -16,6 +16,27 @@
 namespace convops::test {
 namespace {
 
+TEST(a_gradient_from_noted_maxima) {
+  Random random("noted");
+  for (int trial = 0; trial < repeats(200); ++trial) {
+    const PoolCase pool(random);
+    const Context context(pool.description);
+    const auto& window = pool.problem.window;
+    if (window[0] * window[1] * window[2] > kMostNotedTaps) continue;
+    const Storage storage(pool.problem.arithmetic, pool.storage.layout);
+    const Operand x(random, pool.x_shape, storage), gx(random, pool.x_shape, storage);
+    const Operand y(random, pool.y_shape, storage), gy(random, pool.y_shape, storage);
+    const Operand taps(random, pool.y_shape, storage);
+    cpu::find_maxima(pool.problem, x, y, taps);
+    cpu::add_at_maxima(pool.problem, gy, taps, gx);
+    const std::vector<Index> maxima = pool.maxima(x.given);
+    y.check(picked(x.given, maxima));
+    Values expected(x.given.size());
+    for (Index i = 0; i < std::ssize(maxima); ++i) expected[maxima[i]] += gy.given[i];
+    gx.check(expected);
+  }
+}
+
 TEST(pools_have_the_same_bits_on_any_threads) {
   Random random("bits");
   const PoolProblem problem{.window = {3, 3}, .before = {1, 1}, .after = {1, 1}};

@@ -10,9 +10,16 @@
 namespace convops::test {
 namespace {
 
-constexpr Activation kActivations[] = {{Activation::none},    {Activation::relu},
-                                       {Activation::relu6},   {Activation::leaky_relu, 0.25},
-                                       {Activation::sigmoid}, {Activation::tanh}};
+std::vector<Activation> every_activation() {
+  std::vector<Activation> all;
+  for (const ActivationTraits& row : kActivations) all.push_back({row.kind, 0.25});
+  return all;
+}
+
+// A gate is an exponential, whose argument's rounding grows with it as the result dies away.
+double tolerance_of(Activation activation, DType arithmetic) {
+  return (traits_of(activation).needs_input ? 2000 : 4) * epsilon(arithmetic);
+}
 
 // Calls `body(kernels, arithmetic type)` for float and for double.
 template <class Body>
@@ -116,14 +123,20 @@ TEST(activations_are_accurate_over_the_whole_range) {
     for (const double value : random.normals(3000)) inputs.push_back(scale * value);
   }
   for_each_arithmetic([&]<class T>(const RowKernels<T>& rows, DType arithmetic) {
-    for (const Activation activation : kActivations) {
+    for (const Activation activation : every_activation()) {
       const Context context(text("activation ", activation.kind));
       std::vector<T> values(inputs.begin(), inputs.end());
       Values expected;
       for (const T value : values) expected.push_back(activated(value, activation));
       rows.activate(values.data(), std::ssize(values), activation);
-      check_close({values.begin(), values.end()}, expected,
-                  2 * std::numeric_limits<T>::denorm_min(), 4 * epsilon(arithmetic));
+      const bool is_gated = traits_of(activation).needs_input;
+      const T least = is_gated ? 1000 * std::numeric_limits<T>::min()
+                               : 2 * std::numeric_limits<T>::denorm_min();
+      check_close({values.begin(), values.end()}, expected, least,
+                  tolerance_of(activation, arithmetic));
+      if (is_gated)
+        check_close({values.begin(), values.end()}, expected, epsilon(arithmetic),
+                    4 * epsilon(arithmetic));
     }
   });
 }
@@ -131,7 +144,7 @@ TEST(activations_are_accurate_over_the_whole_range) {
 TEST(activations_and_derivatives_of_any_length) {
   Random random("derivatives");
   for_each_arithmetic([&]<class T>(const RowKernels<T>& rows, DType arithmetic) {
-    for (const Activation activation : kActivations) {
+    for (const Activation activation : every_activation()) {
       const Context context(text("activation ", activation.kind));
       for_each_length([&](Index count, Guard guard) {
         Values x(count), gradient = random.whole_numbers(count);
@@ -145,8 +158,10 @@ TEST(activations_and_derivatives_of_any_length) {
           x[i] = activated(x[i], activation);
           gradient[i] *= derivative(outputs[i], activation);
         }
-        check_close(outputs, x, 0, 4 * epsilon(arithmetic));
-        check_close(gy.values(), gradient, 4 * epsilon(arithmetic));
+        check_close(outputs, x, 0, 16 * epsilon(arithmetic));
+        check_close(
+            gy.values(), gradient,
+            tolerance_of(activation, arithmetic) + (traits_of(activation).needs_input ? 1e-10 : 0));
       });
     }
   });

@@ -13,7 +13,8 @@ constants = {
     "zeros": co.ZEROS, "reflect": co.REFLECT, "symmetric": co.SYMMETRIC,
     "replicate": co.REPLICATE, "circular": co.CIRCULAR,
     None: co.NO_ACTIVATION, "relu": co.RELU, "relu6": co.RELU6, "leaky_relu": co.LEAKY_RELU,
-    "sigmoid": co.SIGMOID, "tanh": co.TANH,
+    "sigmoid": co.SIGMOID, "tanh": co.TANH, "gelu": co.GELU, "gelu_tanh": co.GELU_TANH,
+    "silu": co.SILU, "hardswish": co.HARDSWISH, "hardsigmoid": co.HARDSIGMOID,
 }
 
 ctypedef struct FutureProblem:

@@ -154,7 +154,7 @@ def test_calls_from_several_threads(client):
         ({"pad_before": (-1,)}, "BAD_SHAPE", "pad_before[0] must be from 0"),
         ({"pad_after": (2**63 - 1,)}, "BAD_SHAPE", "pad_after[0] must be from 0"),
         ({"padding_mode": 5}, "BAD_ARGUMENT", "padding_mode must be from 0 to 4; got 5"),
-        ({"activation": -1}, "BAD_ARGUMENT", "activation must be from 0 to 5; got -1"),
+        ({"activation": -1}, "BAD_ARGUMENT", "activation must be from 0 to 10; got -1"),
         ({"activation": 3, "slope": np.nan}, "BAD_ARGUMENT", "slope must be"),
         ({"size": 0}, "BAD_ARGUMENT", "start from default_problem()"),
         ({"x": {"dtype": 4}}, "BAD_ARGUMENT", "x.dtype must be from 0 to 3; got 4"),

@@ -58,7 +58,7 @@ MISTAKES = [
     ("conv", {"padding_mode": "wrap"}, ValueError, "padding_mode .* 'circular'; got 'wrap'"),
     ("conv", {"algorithm": "fft"}, ValueError, "algorithm .* 'direct'; got 'fft'"),
     ("conv", {"padding": "same", "cover_all": True}, ValueError, "'same'.*cover_all"),
-    ("conv", {"activation": "gelu"}, ValueError, "activation .* 'relu'.*got 'gelu'"),
+    ("conv", {"activation": "mish"}, ValueError, "activation .* 'relu'.*got 'mish'"),
     ("conv", {"activation": ("relu", 1)}, ValueError, r"activation .* got \('relu', 1\)"),
     ("conv", {"activation": ("leaky_relu", -1)}, ValueError, "slope .* got -1"),
     ("conv", {"activation": ("leaky_relu", np.nan)}, ValueError, "slope .* got nan"),

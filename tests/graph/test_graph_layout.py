@@ -41,12 +41,12 @@ def test_the_order_with_the_lower_estimate_is_chosen():
     """Vectors along two channels would be mostly empty, whatever the vector path."""
 
     def fn(x, w):
-        for _ in range(20):
+        for _ in range(60):
             x = ag.conv(x, w, groups=2, padding=3)
         return x
 
     x, w = normal_last(1, 2, 256, 256, dtype="f4"), normal(2, 1, 7, 7, dtype="f4")
-    assert graph.compile(fn).plan(x, w).ops == ["reorder", *["conv"] * 20, "reorder"]
+    assert graph.compile(fn).plan(x, w).ops == ["reorder", *["conv"] * 60, "reorder"]
 
 
 def test_gradients_stay_in_the_order_too():

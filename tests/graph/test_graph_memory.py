@@ -87,8 +87,10 @@ def test_results_that_live_together_share_no_bytes(seed):
     result = optimize(unoptimized, ConstantPool())
     arena = place_results(result, HOST)
     readers = {base_of(x): node for node in result.nodes for x in node.operands}
+    step_of = {node: i for i, step in enumerate(result.steps) for node in step.results}
+    last_read = {base_of(x): i for i, step in enumerate(result.steps) for x in step.operands}
     for a, b in combinations(arena.offsets, 2):
-        if result.nodes.index(readers[a]) < result.nodes.index(b):
+        if last_read[a] < step_of[b]:
             continue
         if any(readers[x].op.name == "concatenate" for x in (a, b)):
             continue  # the parts of a concatenation may lie inside it

@@ -86,7 +86,7 @@ def test_each_instance_has_its_own_plans():
     assert {m.traces for m in models} == {1}
     models[0].w.data += 5
     assert models[0].forward(X, shift=1).tolist() == [6, -4]
-    assert models[0].forward.plan(X).ops == ["multiply", "add"]
+    assert models[0].forward.plan(X).ops == ["multiply+add"]
 
 
 def test_every_kind_of_method():

@@ -144,11 +144,13 @@ bool applies(const Layer& layer) {
 double estimate(const CostModel& m) {
   if (m.layer.is_weight_gradient()) return estimate_dot_gradient(m);
   const double depth = m.vectors(m.sources), boxes = std::ceil(m.steps / kEstimatedRows);
+  const bool leaves_l1 = m.steps / boxes * m.sources > m.registers.block / tuning::kBlocksPerL1;
   const double products = m.inner({.rows = m.steps,
                                    .columns = m.targets,
                                    .depth = depth,
                                    .run = depth,
-                                   .load = m.costs.dot_load});
+                                   .load = m.costs.dot_load,
+                                   .row_load = leaves_l1 ? m.costs.dot_row_load : 1});
   return m.groups * products + m.read_source(CostModel::pixels) + m.move_target(CostModel::pixels) +
          m.weights / m.lanes * boxes * m.costs.read_weights + m.costs.layer;
 }

@@ -10,6 +10,7 @@
 #include "conv/weights/blocks.h"
 #include "conv/weights/packer.h"
 #include "conv/weights/split.h"
+#include "conv/weights/stream.h"
 #include "core/isa.h"
 #include "kernels/product.h"
 
@@ -64,8 +65,16 @@ BoxLimits box_limits(const Layer& layer, const Registers& registers, const Packe
           .aspect = kAspect};
 }
 
+bool should_stream(const Layer& layer, const PackedLayout& packed) {
+  namespace streaming = tuning::streaming;
+  const Index steps = step_count(layer);
+  return packed.is_shared(layer) && layer.groups == 1 && steps >= streaming::kFewestSteps &&
+         steps <= streaming::kMostSteps &&
+         layer.weights() * item_size(layer.arithmetic) >= streaming::kBytes;
+}
+
 struct Choices {
-  bool stores_directly, weights_in_place;
+  bool stores_directly, weights_in_place, streams_weights;
   PackedLayout packed;
   Blocking blocking;
   Retention retention;
@@ -108,13 +117,17 @@ Choices choose(const Layer& layer, bool kernels_finish, double cycles) {
   const Retention retention = split.retention_for(boxes);
   const bool reuses_weights =
       retention == Retention::task_channels || (retention == Retention::none && boxes <= kFewBoxes);
+  const bool streams_weights = should_stream(layer, packed);
+  const Index held =
+      streams_weights ? tuning::streaming::kBytes / item_size(layer.arithmetic) : registers.block;
   return {.stores_directly = stores_directly,
           .weights_in_place = weights_in_place,
+          .streams_weights = streams_weights,
           .packed = packed,
           .blocking = blocking,
           .retention = retention,
-          .panels_at_once = std::clamp<Index>(registers.block / packed.block_size(), 1,
-                                              blocking.targets / packed.width),
+          .panels_at_once =
+              std::clamp<Index>(held / packed.block_size(), 1, blocking.targets / packed.width),
           .neighbours = reuses_weights ? Tasks::share_channels : Tasks::share_boxes};
 }
 
@@ -225,6 +238,23 @@ class Worker {
     return {data, width, stride};
   }
 
+  // Those of the next targets, or else of the first targets and the next sources.
+  Lookahead* aim_at_next_weights(const Task& task, const Box& box, Range sources, Range targets) {
+    const PackedLayout& packed = choices_.packed;
+    const bool wraps = targets.end() == task.targets.end();
+    const Index source = wraps ? sources.end() : sources.begin;
+    const Index target = wraps ? task.targets.begin : targets.end();
+    if (source == layer_.source_channels) return nullptr;
+    const Index panels =
+        lesser(choices_.panels_at_once, ceil_div(task.targets.end() - target, packed.width));
+    const Index column_bytes = packed.points * Index{sizeof(Weight)};
+    const Index work = volume(box.size, layer_.rank) * targets.count * sources.count * column_bytes;
+    return stream_.aim(
+        weights_.shared_block(task.groups.begin, source, target),
+        lesser(packed.depth, layer_.source_channels - source) * packed.width * column_bytes, work,
+        panels, packed.panel_size(layer_) * Index{sizeof(Weight)});
+  }
+
   void multiply(const Task& task, const Box& box, const Tile<Data>& window, Range sources,
                 Range targets) {
     const Weights weights = find_weights(task.groups, sources, targets);
@@ -233,6 +263,7 @@ class Worker {
       panels_.push_back(
           {.b = count_of(panels_) * weights.stride, .c = panel.begin, .width = panel.count});
     });
+    ahead_ = choices_.streams_weights ? aim_at_next_weights(task, box, sources, targets) : nullptr;
     for (Index p = 0; p < count_of(sweep_.phases); ++p) {
       const Box steps{box.begin, sweep_.phase_size(box, sweep_.phases[p])};
       if (volume(steps.size, layer_.rank) == 0) continue;
@@ -280,7 +311,7 @@ class Worker {
                               .b = weights.stride,
                               .c = layer_.target_channels,
                               .bias = layer_.target_channels},
-                    .ahead = prefetcher_.lookahead()});
+                    .ahead = ahead_ != nullptr ? ahead_ : prefetcher_.lookahead()});
   }
 
   void list_segments(const Sweep::Phase& phase, const Box& region, const Tile<Data>& window,
@@ -324,6 +355,8 @@ class Worker {
   WeightBlocks<Weight, PanelPacker<Weight>> weights_;
   Writer<Sum> writer_;
   Prefetcher prefetcher_;
+  WeightStream stream_;
+  Lookahead* ahead_ = nullptr;
   const Borders& borders_;
   const Point sum_strides_;
   std::vector<Panel> panels_;
@@ -349,10 +382,11 @@ double estimate(const CostModel& m) {
                                    .depth = depth,
                                    .run = depth / m.phases});
   const double segments = costs.segment * m.steps * m.taps * width / kTileVectors;
-  const bool packs = layer.constant == nullptr && !may_skip_packing(layer);
-  const double weights =
-      m.groups * depth * width * (costs.read_weights + (packs ? costs.pack_weights : 0));
-  return m.groups * share_after_skipping(layer) * (products + segments) + weights +
+  const double weights = m.groups * depth * width, share = share_after_skipping(layer);
+  const double work =
+      m.groups * share * (products + segments) + (share < 1 ? weights * costs.border_weights : 0);
+  const double packing = costs.read_weights + (may_skip_packing(layer) ? 0 : costs.pack_weights);
+  return (layer.constant != nullptr ? m.with_streaming(work, weights) : work + weights * packing) +
          (layer.target.interleaved ? 0 : m.move_target(CostModel::pixels)) + overheads;
 }
 

@@ -1,16 +1,16 @@
-// Depthwise stencils with vectors along the channels, sliding along rows. A table of pointers to
-// the window's pixels takes the place of a padded copy.
+// Stencils with vectors along the channels, sliding along rows. A table of pointers to the window's
+// pixels takes the place of a padded copy.
 #include <algorithm>
 #include <utility>
 
 #include "conv/stencil/columns.h"
+#include "conv/stencil/packer.h"
 #include "conv/stencil/stencil.h"
 #include "conv/tiles/destination.h"
 #include "conv/tiles/prefetcher.h"
 #include "conv/tiles/reader.h"
 #include "conv/tiles/writer.h"
 #include "conv/weights/blocks.h"
-#include "conv/weights/packer.h"
 #include "conv/weights/sums.h"
 #include "core/isa.h"
 #include "core/scratch.h"
@@ -21,11 +21,18 @@ namespace {
 
 using namespace tuning::stencil_channels;
 
-Partition choose_partition(const Layer& layer, double cycles) {
+// But for its weights, a layer of narrow groups is cut, read and written like a depthwise one.
+Layer as_depthwise(Layer layer) {
+  layer.groups *= std::exchange(layer.source_channels, 1);
+  layer.target_channels = 1;
+  return layer;
+}
+
+Partition choose_partition(const Layer& layer, Index turns, double cycles) {
   const Registers registers(layer.arithmetic);
   const Index lanes = registers.lanes;
   const Index widest =
-      std::clamp<Index>(registers.block / layer.taps() / lanes, 1,
+      std::clamp<Index>(registers.block / (turns * layer.taps() * lanes), 1,
                         (layer.source.interleaved ? kMostInterleaved : kMostPlanes) / lanes);
   const Index groups = even_part(ceil_div(layer.groups, lanes), widest) * lanes;
   const double pixels = kSumBlocks * registers.block / groups;
@@ -50,8 +57,11 @@ bool is_reachable(const Tensor& tensor, Range channels, Index lanes) {
 template <class T>
 class Window {
  public:
-  Window(const Layer& layer, const Sweep& sweep, Index pitch, Index lanes)
+  Window(const Layer& layer, const Sweep& sweep, Index pitch, Index lanes, Index turns = 1)
       : source_(layer.source),
+        // Turns read a block's pixels again and again, and a copy spreads those over L1's sets.
+        wants_copy_(turns >= kFewestTurnsToCopy &&
+                    source_.strides[layer.inner()] * sizeof(T) % tuning::kAliasingBytes == 0),
         sweep_(sweep),
         pitch_(pitch),
         lanes_(lanes),
@@ -63,7 +73,7 @@ class Window {
 
   const T* const* fetch(const Box& box, Range channels) {
     reader_.aim_at_window(sweep_, box);
-    if (is_reachable<T>(source_, channels, lanes_)) {
+    if (!wants_copy_ && is_reachable<T>(source_, channels, lanes_)) {
       const T* first = static_cast<const T*>(source_.data) + channels.begin;
       std::ranges::transform(reader_.pixel_offsets(), pixels_.data(), [&](Index offset) {
         return offset == kZeros ? zeros() : first + offset;
@@ -79,6 +89,7 @@ class Window {
   T* zeros() const { return copy_.data(); }
 
   const Tensor& source_;
+  const bool wants_copy_;
   const Sweep& sweep_;
   const Index pitch_, lanes_;
   Reader<T> reader_;
@@ -86,18 +97,11 @@ class Window {
   const Scratch<const T*> pixels_;
 };
 
-// A depthwise filter is packed like that of one source channel.
-Layer as_one_group(Layer layer) {
-  layer.target_channels = std::exchange(layer.groups, 1);
-  layer.filter.target_stride = layer.filter.group_stride;
-  return layer;
-}
-
 // What all three passes decide.
 template <class T>
 struct Tables {
-  Tables(const Layer& layer, double cycles)
-      : partition(choose_partition(layer, cycles)),
+  Tables(const Layer& layer, Index turns, double cycles)
+      : partition(choose_partition(layer, turns, cycles)),
         lanes(Registers(layer.arithmetic).lanes),
         pitch(spread_pitch<T>(partition.blocking.groups, lanes)),
         columns(layer, partition.sweep, layer.inner(), 0, Columns::in_c_order, pitch) {}
@@ -115,15 +119,17 @@ class Worker {
   using Sum = typename Types::Sum;
 
  public:
-  Worker(const Layer& layer, const Tables<Sum>& tables, const Layer& one_group,
+  Worker(const Layer& layer, const Tables<Sum>& tables, const Layer& grouped, const Layer& filter,
          const PackedLayout& packed, const Weight* shared)
       : layer_(layer),
         tables_(tables),
+        turns_(grouped.source_channels),
         sweep_(tables.partition.sweep),
         layout_(TileLayout::in_target_order(sweep_)),
-        window_(layer, sweep_, tables.pitch, tables.lanes),
-        weights_(one_group, packed,
-                 {.retention = Retention::task_channels, .task_panels = 1, .at_once = 1}, shared),
+        window_(layer, sweep_, tables.pitch, tables.lanes, turns_),
+        weights_(filter, packed,
+                 {.retention = Retention::task_channels, .task_panels = 1, .at_once = 1}, shared,
+                 grouped),
         tile_(layout_.pixels * tables.pitch + kSlack),
         writer_(layer, sweep_, layout_),
         prefetcher_(layer, sweep_) {}
@@ -139,7 +145,9 @@ class Worker {
     Stencil<Data, Weight, Sum> stencil{};
     stencil.pixels = window_.fetch(box, channels);
     weights_.start(0, channels.begin);
-    stencil.weights = const_cast<Weight*>(weights_.find({0, 1}, {0, 1}, channels).data);
+    stencil.weights = const_cast<Weight*>(weights_.find({0, 1}, {0, turns_}, channels).data);
+    stencil.turns = turns_;
+    stencil.weight_turn = layer_.taps() * pitch;
     prefetcher_.aim_past(tables_.partition, index);
     prefetcher_.pace(stencil, channels.count, lanes);
     // Only copies have room up to whole vectors.
@@ -147,7 +155,7 @@ class Worker {
     stencil.width = uses_operand ? channels.count : round_up(channels.count, lanes);
     if (layer_.bias != nullptr)
       stencil.bias = static_cast<const Sum*>(layer_.bias) + channels.begin;
-    if (stores_directly) stencil.finish = residual_and_clamp<Sum>(layer_, 0);
+    if (stores_directly) stencil.finish = whole_finish<Sum>(layer_, 0);
 
     const Point strides =
         stores_directly ? target_step_strides(layer_, sweep_) : scaled(layout_.pitch, pitch);
@@ -168,10 +176,11 @@ class Worker {
  private:
   const Layer& layer_;
   const Tables<Sum>& tables_;
+  const Index turns_;
   const Sweep& sweep_;
   const TileLayout layout_;
   Window<Data> window_;
-  WeightBlocks<Weight, PanelPacker<Weight>> weights_;
+  WeightBlocks<Weight, TurnPacker<Weight>> weights_;
   const Scratch<Sum> tile_;
   Writer<Sum> writer_;
   Prefetcher prefetcher_;
@@ -183,18 +192,19 @@ struct StencilChannels final : Schedule {
   using Weight = typename Types::Weight;
 
   StencilChannels(const Layer& layer, double cycles)
-      : tables(layer, cycles),
+      : tables(as_depthwise(layer), layer.source_channels, cycles),
         packed{.points = layer.taps(),
-               .depth = 1,
+               .depth = layer.source_channels,
                .width = tables.partition.blocking.groups,
                .pitch = tables.pitch},
-        shared(as_one_group(layer), packed,
+        shared(side_by_side(layer), packed,
                [&] { return start_key(FormKind::depthwise_panels, layer); }) {}
 
   void run(const Layer& layer) const override {
-    const Layer one_group = as_one_group(layer);
-    const Weight* weights = shared.template get<PanelPacker<Weight>>(one_group);
-    run_tasks<Worker<Types>>(tables.partition, layer, tables, one_group, packed, weights);
+    const Layer filter = side_by_side(layer);
+    const Weight* weights = shared.template get<TurnPacker<Weight>>(filter, layer);
+    run_tasks<Worker<Types>>(tables.partition, as_depthwise(layer), tables, layer, filter, packed,
+                             weights);
   }
 
   const Tables<typename Types::Sum> tables;
@@ -280,7 +290,7 @@ class GradientWorker {
 
 template <class T>
 struct StencilChannelsGradient final : Schedule {
-  StencilChannelsGradient(const Layer& layer, double cycles) : tables(layer, cycles) {}
+  StencilChannelsGradient(const Layer& layer, double cycles) : tables(layer, 1, cycles) {}
 
   void run(const Layer& layer) const override {
     const WeightSums<T> totals(layer, tables.partition.tasks.parts());
@@ -292,20 +302,26 @@ struct StencilChannelsGradient final : Schedule {
 };
 
 bool applies(const Layer& layer) {
-  return layer.source_channels == 1 && layer.target_channels == 1 && layer.groups > 1 &&
+  const Index width = layer.source_channels;
+  const Index widest =
+      layer.is_weight_gradient() ? 1 : lesser(kMostTurns, Registers(layer.arithmetic).lanes);
+  return layer.target_channels == width && widest % width == 0 && layer.groups > 1 &&
          !layer.log_quantize;
 }
 
 double estimate(const CostModel& m) {
   const Layer& layer = m.layer;
   const tuning::Costs& costs = m.costs;
-  const double step =
-      m.taps * estimate_sliding(m, layer.inner(), costs.stencil_load) + costs.store * m.phases;
-  return m.steps * m.vectors(m.groups) * step +
-         (layer.source.interleaved ? costs.pixel_pointer * m.window
-                                   : m.read_source(CostModel::pixels)) +
-         (layer.target.interleaved ? 0 : m.move_target(CostModel::pixels)) + costs.layer +
-         costs.group;
+  const double step = m.sources * m.taps * estimate_sliding(m, layer.inner(), costs.stencil_load) +
+                      costs.store * m.phases;
+  const bool packs_singly = m.sources > 1 && layer.constant == nullptr;
+  const bool fills_a_vector = m.groups * m.sources >= m.lanes;
+  const bool reads_in_place = layer.source.interleaved && fills_a_vector;
+  const bool stores_directly = layer.target.interleaved && fills_a_vector;
+  return m.steps * m.vectors(m.groups * m.sources) * step +
+         (packs_singly ? costs.element * m.weights : 0) +
+         (reads_in_place ? costs.pixel_pointer * m.window : m.read_source(CostModel::pixels)) +
+         (stores_directly ? 0 : m.move_target(CostModel::pixels)) + costs.layer + costs.group;
 }
 
 SchedulePtr schedule(const Layer& layer, double cycles) {

@@ -36,9 +36,13 @@ Columns::Columns(const Layer& layer, const Sweep& sweep, int axis, Index channel
   columns_.reserve(all_taps * layer.source_channels);
   for (const Sweep::Phase& phase : sweep.phases) {
     Phase& listed = phases_.emplace_back(Phase{count_of(columns_), {}});
+    // In the filter's order, so that a slice of the layer along another axis sums as the whole
+    // does.
+    const auto first = sweep.taps.begin() + phase.first_tap;
+    std::vector<Sweep::Tap> in_order(first, first + phase.taps);
+    std::ranges::sort(in_order, {}, &Sweep::Tap::index);
     for (Index height = 1; height <= lesser(taps, kMaxColumnHeight); ++height) {
-      for (Index t = phase.first_tap; t < phase.first_tap + phase.taps; ++t) {
-        const Sweep::Tap& tap = sweep.taps[t];
+      for (const Sweep::Tap& tap : in_order) {
         if (heights[tap.index / tap_pitch % taps] != height) continue;
         for (Index c = 0; c < layer.source_channels; ++c) {
           const Index weight =

@@ -133,7 +133,7 @@ class Worker {
     if (layer_.bias != nullptr)
       stencil.bias = static_cast<const Sum*>(layer_.bias) + channels.begin;
     prefetcher_.pace(stencil, channels.count, tables_.lanes);
-    if (stores_directly_) stencil.finish = residual_and_clamp<Sum>(layer_, 0);
+    if (stores_directly_) stencil.finish = whole_finish<Sum>(layer_, 0);
 
     const Point strides = stores_directly_ ? target_step_strides(layer_, sweep_) : layout_.pitch;
     for (Index p = 0; p < count_of(sweep_.phases); ++p) {

@@ -92,7 +92,13 @@ Registers::Registers(DType arithmetic) : block(tuning::kBlockBytes / item_size(a
 Index Registers::panel_for(Index columns, Index rows) const {
   Index widest = kMaxPanelVectors;
   while (widest * lanes > panel && tile_rows[widest] < rows) --widest;
-  return even_part(ceil_div(columns, lanes), widest) * lanes;
+  const Index vectors = ceil_div(columns, lanes), width = even_part(vectors, widest);
+  // Threads share an even number of whole panels best, and a tile of as many sums is as fast.
+  for (const Index other : {width, width - 1, width + 1}) {
+    if (other == 0 || other > kMaxPanelVectors || vectors % (2 * other) != 0) continue;
+    if (other * tile_rows[other] >= width * tile_rows[width]) return other * lanes;
+  }
+  return width * lanes;
 }
 
 Blocking cut_for_threads(const Layer& layer, const Blocking& blocking,

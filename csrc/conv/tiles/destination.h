@@ -11,11 +11,9 @@ namespace convops::cpu {
 template <class Sum>
 bool kernels_can_finish(const Layer& layer) {
   if (!layer.target.holds<Sum>() || layer.scale != nullptr) return false;
-  // A kernel has one addend, which it adds before it clamps.
-  if (layer.accumulate) {
-    return layer.activation.kind == Activation::none && layer.residual == nullptr;
-  }
-  return traits_of(layer.activation).is_clamp;
+  // A kernel has one addend, which it adds before the activation.
+  return !layer.accumulate ||
+         (layer.activation.kind == Activation::none && layer.residual == nullptr);
 }
 
 // The same, for a kernel that takes no addend.
@@ -35,6 +33,14 @@ Finish<Sum> residual_and_clamp(const Layer& layer, Index offset) {
           .high = static_cast<Sum>(activation.high)};
 }
 
+// The whole epilogue, for a kernel that stores to the target itself.
+template <class Sum>
+Finish<Sum> whole_finish(const Layer& layer, Index offset) {
+  Finish<Sum> finish = residual_and_clamp<Sum>(layer, offset);
+  if (!traits_of(layer.activation).is_clamp) finish.curve = layer.activation;
+  return finish;
+}
+
 template <class Sum>
 struct Destination {
   Sum* sums;
@@ -43,16 +49,16 @@ struct Destination {
   // For a layer that kernels can finish.
   static Destination in_target(const Layer& layer, Index offset) {
     Sum* sums = static_cast<Sum*>(layer.target.data) + offset;
-    return {sums, layer.accumulate ? Finish<Sum>{.addend = sums}
-                                   : residual_and_clamp<Sum>(layer, offset)};
+    return {sums,
+            layer.accumulate ? Finish<Sum>{.addend = sums} : whole_finish<Sum>(layer, offset)};
   }
 
   // For one block of a sum over the source channels. Each block adds to what those before it left,
-  // and only the last one clamps.
+  // and only the last one activates.
   Destination for_block(const Layer& layer, Range sources) const {
     Destination block = *this;
     if (sources.begin > 0) block.finish.addend = sums;
-    block.finish.clamps &= sources.end() == layer.source_channels;
+    if (sources.end() < layer.source_channels) block.finish = {.addend = block.finish.addend};
     return block;
   }
 };

@@ -116,7 +116,8 @@ class WeightBlocks {
     }
     const Index panel = panel_of(groups.begin, targets.begin), stride = layout_.panel_size(layer_);
     const Index within_panel = sources.begin * layout_.points * layout_.pitch;
-    if (shared_ != nullptr) return {shared_ + panel * stride + within_panel, stride};
+    if (shared_ != nullptr)
+      return {shared_block(groups.begin, sources.begin, targets.begin), stride};
 
     const Index retained = panel - first_retained_;
     Weight* const first = &room_[retained * stride + within_panel];
@@ -125,6 +126,13 @@ class WeightBlocks {
       packer_->pack(groups.begin + g, sources, targets, first + g * stride, layout_.pitch, stride);
     }
     return {first, stride};
+  }
+
+  // Null unless the blocks are shared.
+  const Weight* shared_block(Index group, Index source, Index target) const {
+    if (shared_ == nullptr) return nullptr;
+    return shared_ + panel_of(group, target) * layout_.panel_size(layer_) +
+           source * layout_.points * layout_.pitch;
   }
 
  private:

@@ -8,6 +8,7 @@
 #include "conv/underflow.h"
 #include "conv/weights/blocks.h"
 #include "conv/weights/split.h"
+#include "conv/weights/stream.h"
 #include "conv/winograd/blocking.h"
 #include "conv/winograd/packer.h"
 #include "conv/winograd/points.h"
@@ -158,6 +159,8 @@ class Worker {
                  shared, tiling_, packed_, registers_.lanes),
         writer_(layer, sweep_, layout_),
         prefetcher_(layer, sweep_),
+        streams_weights_(shared != nullptr &&
+                         packed_.size(layer) > kHeavyBlocks * registers_.block),
         starts_(tiling_.pieces.size()) {
     using Grid = typename TileTransform<Sum>::Grid;
 
@@ -203,11 +206,25 @@ class Worker {
     return reinterpret_cast<T*>(room_.data());
   }
 
+  // The blocks follow each other. One piece reads its points in order, so a lead of one point will
+  // do. Several read theirs side by side, and need a lead of a block.
+  Lookahead* aim_past(const Weight* block, Index point_pitch) {
+    Index products = 0;
+    for (Index i = 0; const Piece& piece : tiling_.pieces) {
+      products += piece.point_count * inputs_.tiles(i++);
+    }
+    const Index point_bytes = point_pitch * Index{sizeof(Weight)};
+    const Index lead = count_of(tiling_.pieces) > 1 ? packed_.points : 1;
+    return stream_.aim(block + lead * point_pitch, packed_.points * point_bytes,
+                       products * point_bytes);
+  }
+
   void multiply(Index first_group, Index g, Range sources, Range targets) {
     const Weight* weights = weights_.find({first_group + g, 1}, sources, targets).data;
     const Index column = g * layer_.target_channels, point_pitch = sources.count * packed_.width;
     const Panel panel{.b = 0, .c = 0, .width = targets.count};
-
+    Lookahead* const ahead =
+        streams_weights_ ? aim_past(weights, point_pitch) : prefetcher_.lookahead();
     for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
       const Piece& piece = tiling_.pieces[i];
       if (piece.same_target != i) continue;
@@ -240,7 +257,7 @@ class Worker {
                      .a = inputs.point_pitch,
                      .b = point_pitch,
                      .c = sums.point_pitch},
-           .ahead = prefetcher_.lookahead()});
+           .ahead = ahead});
     }
   }
 
@@ -279,6 +296,8 @@ class Worker {
   WeightBlocks<Weight, PointPacker<Weight>> weights_;
   Writer<Sum> writer_;
   Prefetcher prefetcher_;
+  const bool streams_weights_;
+  WeightStream stream_;
   std::vector<TileTransform<Sum>> transforms_;
   std::vector<std::vector<Index>> starts_;  // of each piece's tiles, in the tile
   std::vector<Segment> segments_;

@@ -33,7 +33,7 @@ class PointArrays {
     Index size = 0;
     for (const Piece& piece : tiling.pieces) {
       const bool shared = piece.*same < count_of(arrays_);
-      const Index point_pitch = channels * sizeof(T) % tuning::winograd::kAliasingBytes == 0
+      const Index point_pitch = channels * sizeof(T) % tuning::kAliasingBytes == 0
                                     ? spread_pitch<T>(channels, 1)
                                     : channels;
       const Index tile_pitch = spread_pitch<T>(piece.point_count * point_pitch, 1);

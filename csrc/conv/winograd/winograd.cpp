@@ -56,13 +56,13 @@ class WinogradCosts {
                                  .panel = panel_,
                                  .depth = m_.sources,
                                  .run = cut.packed.depth * shape_.pieces_per_sum()});
-    // Shared weights need only be read, and that overlaps with the products.
-    const double weights = cut.packed.is_shared(m_.layer)
-                               ? point_vectors_ * m_.costs.read_weights / 2
-                               : transform_weights() * weight_repeats(cut);
-    return products() / rows * box + weights +
-           point_vectors_ * weight_revisits(cut) * m_.costs.revisit + transform_source() +
-           transform_target() + set_up();
+    const double multiplying =
+        products() / rows * box + point_vectors_ * weight_revisits(cut) * m_.costs.revisit;
+    const double with_weights = cut.packed.is_shared(m_.layer)
+                                    ? m_.with_streaming(multiplying, point_vectors_)
+                                    : multiplying + transform_weights() * weight_repeats(cut);
+    const double penalty = cut.packed.is_shared(m_.layer) && shape_.pieces > 1 ? kPiecesPenalty : 1;
+    return penalty * (with_weights + transform_source() + transform_target() + set_up());
   }
 
   double weight_gradient() const {
@@ -91,7 +91,7 @@ class WinogradCosts {
   double transform_point() const {
     const tuning::Costs& costs = m_.costs;
     const double per_axis = costs.winograd_axis + costs.winograd_axis_point * shape_.widest;
-    return costs.winograd_point + shape_.transformed_axes * per_axis;
+    return m_.lines(1) * costs.winograd_point + shape_.transformed_axes * per_axis;
   }
   double transform_source() const {
     return m_.read_source(CostModel::pixels) +
@@ -125,8 +125,9 @@ class WinogradCosts {
   // How often the transformed weights come back from beyond L2, weighted by how far away they are.
   double weight_revisits(const WinogradBlocking& cut) const {
     const double blocks = point_vectors_ * m_.lanes / m_.registers.block;
-    const bool stream = blocks > kL2Blocks && (cut.packed.is_shared(m_.layer) || cut.boxes > 1);
-    return stream ? cut.boxes * std::clamp(blocks / kL3Blocks, 1.0, kSlowestRevisit) : 0;
+    if (blocks <= kL2Blocks || cut.boxes == 1) return 0;
+    const double visits = cut.packed.is_shared(m_.layer) ? cut.boxes - 1 : cut.boxes;
+    return visits * std::clamp(blocks / kL3Blocks, 1.0, kSlowestRevisit);
   }
 
   const CostModel& m_;

@@ -30,6 +30,7 @@ class PassOp(Op):
     dtype: DType
 
     computes: ClassVar[Pass]
+    only_calls_kernels = True
 
     def wants_dense(self, index: int) -> bool:
         return self.layer.has_spatial_axes
@@ -42,12 +43,11 @@ class PassOp(Op):
         device: Device,
         accumulate: bool,
         activation: Activation = NO_ACTIVATION,
-        weights: ConstantWeights | None = None,
+        weights: SharedWeights | None = None,
     ) -> Kernel:
         if self.layer.is_complex:
             return ComplexKernel(self.layer, device, self.computes, accumulate)
-        packed = None if weights is None else weights.packed
-        return self.layer.kernel(device, self.computes, activation, accumulate, packed)
+        return self.layer.kernel(device, self.computes, activation, accumulate, weights)
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,10 @@ class DataPass(PassOp):
     # These two are the compiler's. A residual is the last operand.
     has_residual: bool = False
     constant_weights: ConstantWeights | None = field(default=None, compare=False)
+
+    @property
+    def shared_weights(self) -> SharedWeights | None:
+        return None if self.constant_weights is None else self.constant_weights.packed
 
 
 def _without_bias(kernel: Kernel) -> Kernel:
@@ -100,7 +104,7 @@ class Forward(DataPass):
         return self._result(x, self.layer.y_shape)
 
     def kernel(self, device: Device, accumulate: bool = False) -> Kernel:
-        kernel = self._kernel(device, accumulate, self.activation, self.constant_weights)
+        kernel = self._kernel(device, accumulate, self.activation, self.shared_weights)
         return _without_bias(kernel) if self.has_residual and not self.has_bias else kernel
 
     def before_gradients(self, gy: Term, y: Term) -> Term:
@@ -138,7 +142,7 @@ class BackwardInput(DataPass):
         return self._result(gy, self.layer.x_shape)
 
     def kernel(self, device: Device, accumulate: bool = False) -> Kernel:
-        kernel = self._kernel(device, accumulate, weights=self.constant_weights)
+        kernel = self._kernel(device, accumulate, weights=self.shared_weights)
         return _without_bias(kernel) if self.has_residual else kernel
 
     def gradient(self, index: int, ggx: Term, gx: Term, gy: Term, w: Term) -> Term:
@@ -205,6 +209,7 @@ class BackwardWeightAndBias(MultiOp):
     bias: BackwardBias
 
     result_count = 2
+    only_calls_kernels = True
 
     @property
     def name(self) -> str:  # type: ignore[override]

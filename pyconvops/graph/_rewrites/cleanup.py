@@ -71,8 +71,12 @@ def _simplified(node: Node) -> Node:
 
 
 def _is_one(node: Node) -> bool:
-    """Whether this is the number 1, perhaps broadcast, as the gradient of a sum is."""
+    return number_of(node) == 1
+
+
+def number_of(node: Node) -> float | None:
+    """The value of a real constant that is one number, perhaps broadcast."""
     if not node.is_constant or any(node.spec.strides) or node.spec.size == 0:
-        return False
-    first = (0,) * node.spec.ndim
-    return bool(download(node.constant[(*first, ...)]) == 1)
+        return None
+    first = download(node.constant[(*(0,) * node.spec.ndim, ...)])
+    return None if is_complex(node.dtype) else float(first)

@@ -31,6 +31,8 @@ class Folded(Arithmetic):
     # A bias may underflow, since it then loses no more than the result that it is added to.
     underflow: Literal["raise", "ignore"]
 
+    instruction = None  # A formula would report nothing.
+
     def result_type(self, *dtypes: DType) -> DType:
         return self.dtype
 

@@ -43,9 +43,9 @@ def fuse(graph: Graph, fold_inputs: bool = True) -> Graph:
         # The later operand first: the other is then ready, and nothing waits.
         for index in sorted(range(len(old.operands)), key=lambda i: -position[old.operands[i]]):
             producer = node.operands[index]
-            is_alike = (producer.shape, producer.dtype) == (node.shape, node.dtype) and is_float(
-                node.spec.dtype
-            )
+            # An activation may also round the sums to a narrower type.
+            keeps_type = producer.dtype == node.dtype or isinstance(node.op, Activate)
+            is_alike = producer.shape == node.shape and keeps_type and is_float(node.dtype)
             if uses[old.operands[index]] > 1 or not is_alike:
                 continue
             with suppress(OutOfRangeError):
@@ -120,7 +120,13 @@ def _into_layer(user: Node, index: int, fold_inputs: bool) -> Node | None:
     if fused is None:
         return None
     w, bias, residual, activation = fused
-    op = replace(op, has_bias=bool(bias), has_residual=bool(residual), activation=activation)
+    op = replace(
+        op,
+        dtype=user.dtype,
+        has_bias=bool(bias),
+        has_residual=bool(residual),
+        activation=activation,
+    )
     return Node(user.spec, op, (x, w, *filter(None, (bias, residual))))
 
 

@@ -1,7 +1,9 @@
 """Keep all images in the faster memory order, and convert only where they enter and leave."""
 
+from ..._arrays.devices import HOST
 from ..._arrays.specs import Spec
 from ..._ops.copies import Copy
+from ..._ops.layers.passes import Forward
 from ..._ops.nodes import Node, copy_node
 from ..._ops.op import Op
 from .._costs import estimate_cycles
@@ -9,6 +11,7 @@ from .._graph import Graph, base_of
 from .cleanup import clean_up
 
 ORDERS = (False, True)  # whether images are channels-last
+_FEWEST_INTERLEAVED = 4
 
 
 def lay_out(graph: Graph) -> Graph:
@@ -48,6 +51,8 @@ class _Reordering:
         return self._channels_last if len(orders) > 1 else True in orders
 
     def _operand(self, op: Op, index: int, x: Node, result_ndim: int, result_last: bool) -> Node:
+        if isinstance(op, Forward) and index == 0 and x.spec.is_dense and _has_few_channels(x, op):
+            return x
         if op.is_image(index):
             return self._converted(x, self._channels_last)
         if op.follows_operands and x.spec.ndim == result_ndim:
@@ -72,6 +77,12 @@ class _Reordering:
             # A second order is made from the first copy, so that scattered data is read only once.
             copies[spec] = copy_node(self._any_copy(node) or node, spec)
         return copies[spec]
+
+
+def _has_few_channels(x: Node, op: Forward) -> bool:
+    """Such as a photograph's, which a layer copies into its windows as fast from either order."""
+    is_dense_layer = op.makes_image and op.layer.problem.groups == 1
+    return is_dense_layer and x.spec.device is HOST and x.shape[1] < _FEWEST_INTERLEAVED
 
 
 def _with_own_outputs(graph: Graph) -> Graph:

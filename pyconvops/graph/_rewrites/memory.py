@@ -1,10 +1,10 @@
 """Place the intermediate results in one arena, where those that never meet share bytes."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
-
-import numpy as np
 
 from ..._arrays.device import Device
 from ..._ops.layers.passes import Forward
@@ -32,6 +32,8 @@ class _Buffer:
 
 def concatenate_in_place(graph: Graph) -> Graph:
     """Have a layer whose result is only concatenated write it straight into its place."""
+    if not any(isinstance(node.op, Concatenate) for node in graph.nodes):
+        return graph
     uses, returned = graph.uses(), set(map(base_of, graph.outputs))
 
     def rule(old: Node, node: Node) -> Node:
@@ -62,20 +64,21 @@ def place_results(graph: Graph, device: Device) -> Placement:
 
 def _place_buffers(unordered: Iterable[_Buffer]) -> dict[_Buffer, int]:
     """The largest buffer is placed first, and each in the lowest gap that is free all its life."""
-    buffers = sorted(unordered, key=lambda buffer: -buffer.nbytes)
-    first, last, size = (
-        np.array([getattr(buffer, field) for buffer in buffers], np.int64)
-        for field in ("first", "last", "nbytes")
-    )
-    start = np.zeros_like(size)
-    for i in range(len(buffers)):
-        (rivals,) = np.nonzero((first[:i] <= last[i]) & (last[:i] >= first[i]))
-        rivals = rivals[np.argsort(start[rivals])]
-        # A gap lies before each rival, and the one after the last is large enough for anything.
-        gap_starts = np.maximum.accumulate(np.append(0, start[rivals] + size[rivals]))
-        fits = np.append(start[rivals] - gap_starts[:-1] >= size[i], True)
-        start[i] = gap_starts[np.argmax(fits)]
-    return dict(zip(buffers, start.tolist(), strict=True))
+    starts: dict[_Buffer, int] = {}
+    # By step, the bytes of the placed buffers: those that begin there, and those from before.
+    begun: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    alive: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for buffer in sorted(unordered, key=lambda buffer: -buffer.nbytes):
+        steps, start = range(buffer.first, buffer.last + 1), 0
+        for begin, end in sorted(chain(alive[buffer.first], *map(begun.__getitem__, steps))):
+            if begin - start >= buffer.nbytes:
+                break
+            start = max(start, end)
+        starts[buffer], span = start, (start, start + buffer.nbytes)
+        begun[buffer.first].append(span)
+        for step in steps[1:]:
+            alive[step].append(span)
+    return starts
 
 
 def _parts(graph: Graph) -> dict[Node, tuple[Node, int]]:

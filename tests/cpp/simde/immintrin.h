@@ -42,8 +42,18 @@ template <class To, class From>
   return converted;
 }
 
+template <class V>
+[[gnu::noinline]] V square_roots(V v) {
+  for (unsigned i = 0; i < sizeof v / sizeof v[0]; ++i) v[i] = __builtin_sqrt(v[i]);
+  return v;
+}
+
 }  // namespace convops::CONVOPS_ISA::emulated
 
+#undef _mm512_maskz_sqrt_ps
+#undef _mm512_maskz_sqrt_pd
+#define _mm512_maskz_sqrt_ps(all, v) emulated::square_roots(v)
+#define _mm512_maskz_sqrt_pd(all, v) emulated::square_roots(v)
 #define _mm512_maskz_loadu_ps emulated::masked_load<__m512>
 #define _mm512_maskz_loadu_pd emulated::masked_load<__m512d>
 #define _mm512_mask_storeu_ps emulated::masked_store

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numbers>
 #include <string>
 
 #include "support/harness.h"
@@ -105,6 +107,7 @@ double epsilon(DType dtype) {
 
 double activated(double x, Activation activation) {
   if (std::isnan(x)) return x;
+  const double finite = std::max(x, std::numeric_limits<double>::lowest());
   switch (activation.kind) {
     case Activation::relu:
       return std::max(x, 0.0);
@@ -116,9 +119,21 @@ double activated(double x, Activation activation) {
       return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x));
     case Activation::tanh:
       return std::tanh(x);
-    default:
-      return x;
+    case Activation::gelu:
+      return finite * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::gelu_tanh:
+      return finite * activated(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x),
+                                {Activation::sigmoid});
+    case Activation::silu:
+      return finite * activated(x, {Activation::sigmoid});
+    case Activation::hardswish:
+      return finite * activated(x, {Activation::hardsigmoid});
+    case Activation::hardsigmoid:
+      return std::clamp(x + 3, 0.0, 6.0) / 6;
+    case Activation::none:
+      break;
   }
+  return x;
 }
 
 double derivative(double y, Activation activation) {
@@ -133,9 +148,21 @@ double derivative(double y, Activation activation) {
       return y > 0 ? 1 : activation.slope;
     case Activation::sigmoid:
       return y * (1 - y);
-    default:
+    case Activation::tanh:
       return 1 - y * y;
+    case Activation::hardsigmoid:
+      return y > 0 && y < 1 ? 1.0 / 6 : 0;
+    default:
+      break;
   }
+  // The others take their input. This difference has an error of the fourth order.
+  if (activation.kind == Activation::hardswish && std::abs(y) == 3) return y > 0 ? 1 : 0;
+  if (std::isinf(y)) return y > 0 ? 1 : 0;
+  constexpr double kStep = 0x1p-11;
+  const auto rise = [&](double h) {
+    return activated(y + h, activation) - activated(y - h, activation);
+  };
+  return (8 * rise(kStep) - rise(2 * kStep)) / (12 * kStep);
 }
 
 bool close(double actual, double expected, double absolute, double relative) {

@@ -24,7 +24,8 @@ Values rounded(Values values, DType dtype);
 double epsilon(DType dtype);
 
 double activated(double x, Activation activation);
-double derivative(double y, Activation activation);  // from the activation's output
+double derivative(double y,
+                  Activation activation);  // from its output, or if it needs that its input
 
 // NaN and infinities must match exactly. A finite value may be off by `absolute`, and by
 // `relative` times its own size.

@@ -1,13 +1,14 @@
-"""The array functions, on Variables."""
+"""The layers of a network, on Variables."""
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, SupportsIndex
 
-from .._base.activations import as_activation
+from .._base.activations import NO_ACTIVATION
 from .._base.arguments import show
-from .._base.dtypes import FLOAT64
+from .._base.dtypes import FLOAT64, gradient_type
 from .._base.errors import ShapeError
 from .._base.types import ActivationLike, Array, IntsLike, PaddingLike
 from .._functions.log_weights import LogWeights
@@ -17,18 +18,36 @@ from .._ops.copies import as_float
 from .._ops.ctc import CtcLoss, Spelling
 from .._ops.layers.conv import ConvOptions, DeconvOptions, conv_layer, deconv_layer
 from .._ops.layers.linear import linear_layer, quantized
-from .._ops.layers.packed import packed_linear
+from .._ops.layers.packed import PackedLinear, packed_linear
+from .._ops.layers.passes import Forward
 from .._ops.layers.terms import forward
+from .._ops.op import Call
+from .._ops.pad import Pad
 from .._ops.pooling import AvgPool, MaxPool, Pooling
 from .._ops.rearrange import DepthProblem, DepthToSpace, SpaceToDepth
+from .._ops.resize import Resize
 from .._ops.shapes import Concatenate
-from .._ops.softmax import SoftmaxCrossEntropy
+from .._ops.softmax import Softmax, SoftmaxCrossEntropy
 from ._recorded import Recorded, as_recorded, is_traced
 from ._variable import Variable, as_axes, evaluate
 
 
 def _layer_operands(x: Any, w: Any, b: Any) -> tuple[Recorded, Recorded, Recorded | None]:
     return as_recorded("x", x), as_recorded("w", w), None if b is None else as_recorded("b", b)
+
+
+def _evaluate_layer(call: Call) -> Variable:
+    """An activation whose gradient needs its input is an op of its own, until it is compiled."""
+    op = call.op
+    assert isinstance(op, (Forward, PackedLinear))
+    if not op.activation.needs_input:
+        return evaluate(call)
+    if isinstance(op, PackedLinear):
+        return evaluate(
+            Activate(op.activation)(replace(op, activation=NO_ACTIVATION)(*call.operands))
+        )
+    sums = replace(op, activation=NO_ACTIVATION, dtype=op.layer.arithmetic)
+    return evaluate(Activate(op.activation, op.dtype)(sums(*call.operands)))
 
 
 def conv(
@@ -58,7 +77,7 @@ def conv(
     x, w, b = _layer_operands(x, w, b)
     options = ConvOptions(stride, padding, dilation, groups, cover_all, padding_mode)
     layer = conv_layer((x.dtype, w.dtype), x.shape, w.shape, options, algorithm)
-    return evaluate(forward(layer, x, w, b, activation))
+    return _evaluate_layer(forward(layer, x, w, b, activation))
 
 
 def deconv(
@@ -79,7 +98,7 @@ def deconv(
     x, w, b = _layer_operands(x, w, b)
     options = DeconvOptions(stride, padding, dilation, groups, output_padding, output_size)
     layer = deconv_layer((x.dtype, w.dtype), x.shape, w.shape, options, algorithm)
-    return evaluate(forward(layer, x, w, b, activation))
+    return _evaluate_layer(forward(layer, x, w, b, activation))
 
 
 def linear(
@@ -93,7 +112,7 @@ def linear(
     """`pyconvops.linear`, with gradients."""
     x, w, b = _layer_operands(x, w, b)
     layer = linear_layer((x.dtype, w.dtype), x.shape, w.shape, batch_axes)
-    return evaluate(forward(layer, x, w, b, activation))
+    return _evaluate_layer(forward(layer, x, w, b, activation))
 
 
 def quantized_linear(
@@ -111,12 +130,12 @@ def quantized_linear(
     """
     if isinstance(w, LogWeights):
         operands, code_format = _layer_operands(x, w._codes, b), w._format
-        return evaluate(
+        return _evaluate_layer(
             packed_linear(*operands, code_format, batch_axes, activation, mask_saturated)
         )
     x, w, b = _layer_operands(x, w, b)
     layer = linear_layer((x.dtype, w.dtype), x.shape, w.shape, batch_axes)
-    return evaluate(forward(quantized(layer, mask_saturated), x, w, b, activation))
+    return _evaluate_layer(forward(quantized(layer, mask_saturated), x, w, b, activation))
 
 
 def log_quantize(
@@ -192,13 +211,62 @@ def ctc_loss(
     return evaluate(op(as_float(as_recorded("logits", logits), FLOAT64), *traced.values()))
 
 
-def softmax_cross_entropy(logits: Array, labels: Array) -> Variable:
-    """The mean over the batch of ``-log softmax(logits)[label]``.
+def pad(x: Array, padding: PaddingLike, *, mode: str = "zeros") -> Variable:
+    """Pad the spatial axes of `x`, as `conv` does.
 
     Parameters
     ----------
-    logits : array of shape (N, V)
-    labels : integer array of shape (N,)
+    x : array of shape (N, C, *spatial)
+    padding : int, or an int or a (before, after) pair for each spatial axis
+    mode : {"zeros", "reflect", "symmetric", "replicate", "circular"}
+
+    Examples
+    --------
+    >>> from pyconvops import autograd as ag
+    >>> ag.pad([[[1.0, 2.0, 3.0]]], [(2, 1)], mode="reflect")
+    Variable(array([[[3., 2., 1., 2., 3., 2.]]]))
+    """
+    x = as_recorded("x", x)
+    return evaluate(Pad.of(x.shape, padding, mode)(x))
+
+
+def resize(
+    x: Array, size: IntsLike, *, mode: str = "nearest", align_corners: bool = False
+) -> Variable:
+    """Resize the spatial axes of `x`, as PyTorch's `interpolate` does.
+
+    Parameters
+    ----------
+    x : array of shape (N, C, *spatial), with 1 to 3 spatial axes
+    size : int, or one for each spatial axis
+    mode : {"nearest", "linear"}
+    align_corners : bool
+        With "linear": put the centres of the outermost pixels together, and not their edges.
+
+    Examples
+    --------
+    >>> from pyconvops import autograd as ag
+    >>> ag.resize([[[0.0, 4.0]]], 4, mode="linear")
+    Variable(array([[[0., 1., 3., 4.]]]))
+    """
+    x = as_recorded("x", x)
+    return evaluate(Resize.of(x.shape, size, mode, align_corners)(as_float(x, FLOAT64)))
+
+
+def softmax(x: Array, axis: SupportsIndex = -1) -> Variable:
+    """``exp(x)`` over its sum along an axis. It does not overflow."""
+    x = as_recorded("x", x)
+    (along,) = as_axes("axis", [axis], x.shape)
+    return evaluate(Softmax(along, gradient_type(x.dtype))(as_float(x, FLOAT64)))
+
+
+def softmax_cross_entropy(logits: Array, labels: Array) -> Variable:
+    """The mean of ``-log softmax(logits)[label]``, over the batch and any spatial axes.
+
+    Parameters
+    ----------
+    logits : array of shape (N, V, *spatial)
+    labels : integer array of shape (N, *spatial)
         Each is from 0 to V - 1.
 
     Examples
@@ -229,33 +297,3 @@ def concatenate(xs: Sequence[Array], axis: SupportsIndex = 0) -> Variable:
         raise ShapeError(f"the shapes in xs may differ only along axis {along}, got {show(shapes)}")
     bounds = (0, *accumulate(shape[along] for shape in shapes))
     return evaluate(Concatenate(along, bounds)(*parts))
-
-
-def _activate(x: Any, activation: ActivationLike) -> Variable:
-    op, x = Activate(as_activation(activation)), as_recorded("x", x)
-    return evaluate(op(as_float(x, FLOAT64)))
-
-
-def relu(x: Array) -> Variable:
-    """``max(x, 0)``. The derivative at 0 is 0."""
-    return _activate(x, "relu")
-
-
-def relu6(x: Array) -> Variable:
-    """``min(max(x, 0), 6)``. The derivative at 0 and at 6 is 0."""
-    return _activate(x, "relu6")
-
-
-def leaky_relu(x: Array, slope: float = 0.01) -> Variable:
-    """`x` where it is positive, and ``slope * x`` elsewhere. The derivative at 0 is `slope`."""
-    return _activate(x, ("leaky_relu", slope))
-
-
-def sigmoid(x: Array) -> Variable:
-    """``1 / (1 + exp(-x))``."""
-    return _activate(x, "sigmoid")
-
-
-def tanh(x: Array) -> Variable:
-    """The hyperbolic tangent."""
-    return _activate(x, "tanh")
