@@ -1,4 +1,4 @@
-"""The demo and the Zarr example, run as a user runs them."""
+"""The examples that need no download, run as a user runs them."""
 
 import re
 from pathlib import Path
@@ -16,6 +16,11 @@ def test_the_demo_learns_the_digits(tmp_path):
     output = run_python(EXAMPLES / "digits.py", cwd=tmp_path)
     assert float(re.search(r"Accuracy ([\d.]+)%", output)[1]) >= 97
     assert (tmp_path / "build" / "digits.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_residual_network_learns_the_digits(tmp_path):
+    output = run_python(EXAMPLES / "residual_digits.py", "--epochs", "6", cwd=tmp_path)
+    assert float(re.search(r"Accuracy ([\d.]+)%", output)[1]) >= 97
 
 
 def test_a_zarr_volume_is_blurred_as_scipy_would(tmp_path):
