@@ -4,9 +4,12 @@ A suite is a function from `Options` to a list of `Comparison`, and has a line i
 """
 
 import os
+import sys
 
 # ONNX Runtime sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# OpenVINO's comes from its converter, which it does without if these cannot be imported.
+sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None
 
 # name: (module:function, what it measures, whether it runs when no suite is named)
 SUITES = {
@@ -21,7 +24,7 @@ SUITES = {
     "neighbour": ("scaling:neighbour", "layers beside PyTorch, with a busy process running", False),
     "ops": ("ops:ops", "quantization, space2depth, pooling and CTC", True),
     "pools": ("ops:pools", "more pools, in both orders and directions, beside PyTorch", False),
-    "networks": ("networks:networks", "compiled ResNet-18, and a U-Net training step", True),
+    "networks": ("networks:networks", "compiled networks, and training steps", True),
     "more_networks": ("networks:more_networks", "other compiled networks", False),
     "cuda_float32": ("cuda:float32", "the layers at batch 32 on a GPU, beside cuDNN", False),
     "cuda_float16": ("cuda:float16", "the same in float16", False),

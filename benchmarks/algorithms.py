@@ -11,7 +11,7 @@ from .tables import format_time
 from .timing import Call
 
 
-def estimates(layer: Layer, pass_name: str, x, w, gy) -> dict[str, float]:
+def estimates(layer: Layer, pass_name: str, x, w, gy, constant_weights=False) -> dict[str, float]:
     """The algorithms that apply, the model's pick first, with their estimated cycles on a core."""
     which = PASSES.index(pass_name)
     if layer.op == "deconv":  # a convolution with the roles of x and y exchanged
@@ -24,7 +24,7 @@ def estimates(layer: Layer, pass_name: str, x, w, gy) -> dict[str, float]:
         before=layer.padding,
         after=layer.padding,
     )
-    return _cpu.conv_candidates(problem, which, x, w, gy, False)
+    return _cpu.conv_candidates(problem, which, x, w, gy, constant_weights)
 
 
 def _run_forced(algorithm: str, call: Call):

@@ -48,11 +48,32 @@ class Backend:
     def add(self, a, b):
         return a + b
 
+    def multiply(self, a, b):
+        return a * b
+
+    def squeeze_and_excite(self, x, width, activation, gate="sigmoid"):
+        means = self.activate(self.conv(self._means(x), width, 1), activation)
+        return self.multiply(x, self.activate(self.conv(means, self.channels(x), 1), gate))
+
 
 class Ours(Backend):
+    """Its activations are written out, as in an exported model."""
+
     _conv = staticmethod(ag.conv)
 
+    def __init__(self, given=(), batch_statistics=False):
+        super().__init__(given)
+        self.batch_statistics = batch_statistics
+
+    def _means(self, x):
+        return x.mean((2, 3), keepdims=True)
+
+    def enlarge(self, x):
+        return ag.resize(x, [2 * n for n in x.shape[2:]])
+
     def _scale(self, x, scale, shift):
+        if self.batch_statistics:
+            return ag.batch_norm(x, scale, shift)[0]
         return x * scale[:, None, None] + shift[:, None, None]
 
     def _deconv(self, x, w, b):
@@ -62,6 +83,10 @@ class Ours(Backend):
         return ag.linear(x.mean((2, 3)), w, b)
 
     def activate(self, x, name="relu"):
+        if name == "silu":
+            return x * ag.sigmoid(x)
+        if name == "hardswish":
+            return x * ag.relu6(x + 3) / 6
         return getattr(ag, name)(x)
 
     def max_pool(self, x, taps, stride, padding):
@@ -72,7 +97,7 @@ class Ours(Backend):
 
 
 class Torch(Backend):
-    """Just the layers that the U-Net has. Its parameters must be given, as tensors."""
+    """Just the layers that are trained. Its parameters must be given, as tensors."""
 
     def __init__(self, given):
         import torch
@@ -80,6 +105,12 @@ class Torch(Backend):
         super().__init__(given)
         self.torch, self.functional = torch, torch.nn.functional
         self._conv = self.functional.conv2d
+
+    def _scale(self, x, scale, shift):
+        return self.functional.batch_norm(x, None, None, scale, shift, training=True)
+
+    def _mean_and_linear(self, x, w, b):
+        return self.functional.linear(x.mean((2, 3)), w, b)
 
     def _deconv(self, x, w, b):
         return self.functional.conv_transpose2d(x, w, b, stride=2)
@@ -116,7 +147,9 @@ class Onnx(Backend):
                 operand = self.constants[-1]
             names.append("" if operand is None else operand.name)
         result = OnnxValue(f"v{len(self.nodes)}", channels)
-        self.nodes.append(helper.make_node(kind, filter(None, names), [result.name], **attributes))
+        self.nodes.append(
+            helper.make_node(kind, names if names[-1] else names[:-1], [result.name], **attributes)
+        )
         return result
 
     def channels(self, x):
@@ -136,13 +169,28 @@ class Onnx(Backend):
         return self._node("ConvTranspose", len(b), x, w, b, strides=[2, 2])
 
     def _mean_and_linear(self, x, w, b):
-        x = self._node("Flatten", x.channels, self._node("GlobalAveragePool", x.channels, x))
+        x = self._node("Flatten", x.channels, self._means(x))
         return self._node("Gemm", len(b), x, w, b, transB=1)
 
     def activate(self, x, name="relu"):
-        if name == "relu":
-            return self._node("Relu", x.channels, x)
-        return self._node("Clip", x.channels, x, np.array(0, np.float32), np.array(6, np.float32))
+        if name == "relu6":
+            return self._node("Clip", x.channels, x, np.array(0, "f"), np.array(6, "f"))
+        if name == "silu":
+            return self.multiply(x, self.activate(x, "sigmoid"))
+        if name == "hardsigmoid":
+            return self._node("HardSigmoid", x.channels, x, alpha=1 / 6)
+        kinds = {"relu": "Relu", "sigmoid": "Sigmoid", "hardswish": "HardSwish"}
+        return self._node(kinds[name], x.channels, x)
+
+    def _means(self, x):
+        return self._node("GlobalAveragePool", x.channels, x)
+
+    def enlarge(self, x):
+        options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return self._node("Resize", x.channels, x, None, np.array([1, 1, 2, 2], "f"), **options)
+
+    def multiply(self, a, b):
+        return self._node("Mul", a.channels, a, b)
 
     def max_pool(self, x, taps, stride, padding):
         options = {"kernel_shape": [taps] * 2, "strides": [stride] * 2, "pads": [padding] * 4}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .tables import Table, format_ratio, format_time
-from .timing import Call, time_in_turns
+from .timing import TURNS, Call, time_in_turns
 
 # The sum of both sides' errors. PyTorch's weight gradient alone is off by up to 2e-4 in float32.
 TOLERANCES = {"float64": 1e-10, "float32": 5e-4, "float16": 2e-2}
@@ -50,9 +50,23 @@ def compare(
     tolerance: float | None = None,
 ) -> Comparison:
     """Check that two calls give the same result, then time them."""
-    check_agreement(name, ours(), theirs(), tolerance)
-    times = time_in_turns({"ours": ours, "theirs": theirs}, budget)
-    return Comparison(name, against, times["ours"], times["theirs"])
+    return compare_with_fastest(name, ours, {against: theirs}, budget=budget, tolerance=tolerance)
+
+
+def compare_with_fastest(
+    name: str,
+    ours: Call,
+    peers: dict[str, Call],
+    *,
+    budget: float,
+    tolerance: float | None = None,
+    turns: int = TURNS,
+) -> Comparison:
+    for theirs in peers.values():
+        check_agreement(name, ours(), theirs(), tolerance)
+    times = time_in_turns({"ours": ours, **peers}, budget, turns=turns)
+    fastest = min(peers, key=times.__getitem__)
+    return Comparison(name, fastest, times["ours"], times[fastest])
 
 
 def comparison_table(rows: list[Comparison]) -> Table:

@@ -1,15 +1,17 @@
 """Fit the cost model's constants, tuning::Costs in csrc/conv/tuning.h, to this machine.
 
-It times every algorithm on seeded random layers, fits the constants by least squares in log time,
-and prints them. The regret is the time of the model's pick over that of the fastest algorithm.
+It times every algorithm on seeded random layers and inside networks, on each vector path that is
+named. It fits the constants by least squares in log time, and prints them. The regret is the time
+of the model's pick over that of the fastest algorithm.
 Judge a fit by the layers that it has not seen, and run `make bench` before keeping it.
 """
 
 import argparse
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -17,44 +19,30 @@ import numpy as np
 
 from pyconvops import _cpu
 
-from . import algorithms
-from .layers import ORDERS, PASSES, Layer, make_operands
+from . import architectures
+from .algorithm_times import Case, on_path, time_layer, time_network
+from .layers import Layer
 from .random_layers import random_layers
-from .timing import time_in_turns
 
 Costs = Mapping[str, float]
 
-HOPELESS = 8  # An algorithm whose estimate is so many times the least is not timed.
+NETWORKS = (
+    (architectures.resnet18, 128),
+    (architectures.resnet18, 272),
+    (architectures.resnet50, 224),
+    (architectures.resnext50, 160),
+    (architectures.vgg11, 128),
+    (architectures.squeezenet, 224),
+    (architectures.regnet_y, 224),
+    (architectures.detector, 320),
+)
 HELD_OUT = 4  # One layer in so many is kept from the fit. It is coprime to the families.
 
 # The weight of each constant's log ratio to its present value, beside that of one log time. It pins
 # what the times leave open, such as a factor common to all the constants.
-PRIOR = 1.0
+PRIOR = 2.5
 DERIVATIVE_STEP = 1e-3
 MOST_ITERATIONS, LEAST_GAIN = 30, 1e-3
-
-
-def _untouched_array(shape: tuple[int, ...], order: str) -> np.ndarray:
-    if order == "last":
-        return np.moveaxis(np.empty((shape[0], *shape[2:], shape[1]), np.float32), -1, 1)
-    return np.empty(shape, np.float32)
-
-
-@dataclass
-class Case:
-    """One pass of a float32 layer in one memory order."""
-
-    layer: Layer
-    order: str
-    pass_name: str
-    times: dict[str, float]  # of the algorithms, in seconds
-
-    def estimates(self) -> dict[str, float]:
-        """In cycles, the least first. They read only the arrays' shapes and strides."""
-        x = _untouched_array(self.layer.x_shape, self.order)
-        w = _untouched_array(self.layer.w_shape, "c")
-        gy = _untouched_array(self.layer.y_shape, self.order)
-        return algorithms.estimates(self.layer, self.pass_name, x, w, gy)
 
 
 @contextmanager
@@ -67,32 +55,18 @@ def trying(costs: Costs) -> Iterator[None]:
         _cpu.try_conv_costs({})
 
 
-def measure(layer: Layer, budget: float) -> Iterator[Case]:
-    from .passes import our_passes  # It imports PyTorch, which the fit itself does not need.
-
-    for order in ORDERS:
-        passes = our_passes(layer, *make_operands(layer, np.float32, order))
-        for pass_name in PASSES:
-            case = Case(layer, order, pass_name, {})
-            estimates = case.estimates()
-            calls = {
-                name: algorithms.forced(name, passes[pass_name])
-                for name, cycles in estimates.items()
-                if cycles < HOPELESS * min(estimates.values())
-            }
-            case.times = time_in_turns(calls, budget * len(calls))
-            yield case
-
-
 def log_errors(cases: Sequence[Case], costs: Costs) -> np.ndarray:
-    """Of each estimate, at the number of cycles a second that suits them all best."""
-    rates = []
+    """Of each estimate, at the number of cycles a second that suits its case best.
+
+    Only the differences within a case decide its algorithm, and those among its fastest most.
+    """
+    errors = []
     with trying(costs):
         for case in cases:
-            estimates = case.estimates()
-            rates += [estimates[name] / time for name, time in case.times.items()]
-    errors = np.log(rates)
-    return errors - errors.mean()
+            estimates, times = case.estimates(), np.array(list(case.times.values()))
+            rates, weights = np.log([estimates[name] for name in case.times] / times), 1 / times
+            errors += list((rates - np.average(rates, weights=weights)) * weights / weights.max())
+    return np.array(errors)
 
 
 def regrets(cases: Sequence[Case], costs: Costs) -> list[float]:
@@ -141,40 +115,60 @@ def describe(cases: Sequence[Case], costs: Costs) -> str:
     )
 
 
-def timed_cases(layers: Sequence[Layer], budget: float, path: Path | None) -> list[list[Case]]:
-    """The cases of each layer. Those that the file has are not timed again."""
+def _restore(fields: dict) -> Case:
+    layer = {name: tuple(x) if isinstance(x, list) else x for name, x in fields["layer"].items()}
+    return Case(**fields | {"layer": Layer(**layer)})
+
+
+def timed_cases(work: Mapping[str, Callable[[], Iterable[Case]]], path: Path | None) -> list[Case]:
+    """The cases of this vector path. Those that the file has are not timed again."""
     saved = json.loads(path.read_text()) if path and path.exists() else {}
-    for number, layer in enumerate(layers, 1):
-        if repr(layer) not in saved:
-            print(f"{number}/{len(layers)} {layer.name}", flush=True)
-            saved[repr(layer)] = [(c.order, c.pass_name, c.times) for c in measure(layer, budget)]
+    cases = []
+    for name, measure in work.items():
+        if (key := f"{_cpu.isa()} {name}") not in saved:
+            print(key, flush=True)
+            saved[key] = list(map(asdict, measure()))
             if path:
                 path.write_text(json.dumps(saved))
-    return [[Case(layer, *fields) for fields in saved[repr(layer)]] for layer in layers]
+        cases += map(_restore, saved[key])
+    return cases
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.fit_cost_model", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the random layers")
-    parser.add_argument("--count", type=int, default=300, help="how many layers")
-    parser.add_argument("--budget", type=float, default=0.02, help="seconds for each algorithm")
+    parser.add_argument("--count", type=int, default=260, help="how many layers")
+    parser.add_argument("--networks", type=int, default=len(NETWORKS), help="how many networks")
+    parser.add_argument("--budget", type=float, default=0.012, help="seconds for each algorithm")
+    parser.add_argument("--isa", nargs="+", default=[_cpu.isa()], choices=_cpu.available_isas())
     parser.add_argument("--times", type=Path, help="a JSON file that keeps one machine's times")
     options = parser.parse_args(arguments)
     if options.count < HELD_OUT:
         parser.error(f"--count must be at least {HELD_OUT}")
 
     layers = random_layers(options.seed, options.count)
-    seen: list[Case] = []
-    unseen: list[Case] = []
-    for number, cases in enumerate(timed_cases(layers, options.budget, options.times), 1):
-        (seen if number % HELD_OUT else unseen).extend(cases)
+    work: dict[str, dict] = {"fitted": {}, "unseen": {}, "network": {}}
+    for number, layer in enumerate(layers, 1):
+        kind = "fitted" if number % HELD_OUT else "unseen"
+        work[kind][repr(layer)] = partial(time_layer, layer, options.budget)
+    for network, side in NETWORKS[: options.networks]:
+        shape = 1, 3, side, side
+        work["network"][f"{network.__name__} {side}"] = partial(time_network, network, shape)
+    groups = {}
+    for isa in options.isa:
+        with on_path(isa):
+            groups |= {
+                (kind, isa): timed_cases(work[kind], options.times) for kind in work if work[kind]
+            }
 
     before = _cpu.fitted_conv_costs()
-    after = fit(seen, before)
+    after = fit(
+        [x for (kind, _), cases in groups.items() if kind != "unseen" for x in cases], before
+    )
     for name, value in after.items():
         print(f"double {name} = {value:.3g};".ljust(42) + f"// was {before[name]:g}")
-    for title, cases in (("fitted", seen), ("unseen", unseen)):
-        print(f"\n{len(cases)} {title} cases")
+    for (kind, isa), cases in groups.items():
+        print(f"\n{len(cases)} {kind} cases on {isa}")
         print(f"  before: {describe(cases, before)}\n  after:  {describe(cases, after)}")
 
 

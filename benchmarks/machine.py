@@ -73,7 +73,7 @@ def describe_machine() -> dict:
         "peak GFLOP/s": round(peak_flops() / 1e9),
         "pyconvops": config["version"],
     }
-    for package in ("numpy", "torch", "scipy", "onnxruntime"):
+    for package in ("numpy", "torch", "scipy", "onnxruntime", "openvino"):
         for distribution in metadata.distributions(name=package):
             description.setdefault(package, distribution.version)
     return description

@@ -8,7 +8,7 @@ import torch
 import pyconvops as co
 
 from .layers import Layer
-from .onnx_runtime import session_call
+from .runtimes import on_onnx_runtime, onnx_file
 from .timing import Call
 
 
@@ -81,4 +81,5 @@ def onnxruntime_forward(layer: Layer, x: np.ndarray, w: np.ndarray) -> Call:
             dilations=layer.dilation,
             group=layer.groups,
         )
-    return session_call([node], [numpy_helper.from_array(w, "w")], x, "y", layer.y_shape)
+    file = onnx_file([node], [numpy_helper.from_array(w, "w")], x.shape, "y", layer.y_shape)
+    return partial(on_onnx_runtime(file), x)

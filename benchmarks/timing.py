@@ -28,7 +28,10 @@ def wall_time(call: Call) -> float:
 
 
 def time_in_turns(
-    calls: Mapping[str, Call], budget: float, timer: Callable[[Call], float] = wall_time
+    calls: Mapping[str, Call],
+    budget: float,
+    timer: Callable[[Call], float] = wall_time,
+    turns: int = TURNS,
 ) -> dict[str, float]:
     """The least time of each call, in seconds.
 
@@ -37,10 +40,10 @@ def time_in_turns(
     `budget` seconds, but none has fewer than two calls, unless one takes longer than all that.
     """
     least = dict.fromkeys(calls, math.inf)
-    burst = budget / TURNS / len(calls)
+    burst = budget / turns / len(calls)
     gc.disable()
     try:
-        for _ in range(TURNS):
+        for _ in range(turns):
             for name, call in calls.items():
                 wait_until_idle()
                 end = time.perf_counter() + burst

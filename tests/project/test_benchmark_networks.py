@@ -1,21 +1,32 @@
 """The sides of the network benchmarks compute the same, here on small images."""
 
+from functools import partial
+
 import pytest
 
 from benchmarks import architectures
+from benchmarks.backends import Ours
 from benchmarks.comparison import check_agreement
-from benchmarks.networks import inference, training_step
+from benchmarks.networks import FLIPPED_RELUS, inference, training_step
+
+NETWORKS = ["resnet18", "mobilenet_v2", "squeezenet", "unet", "efficientnet_b0", "detector"]
 
 
-@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2", "squeezenet", "unet"])
-def test_inference_agrees_with_onnx_runtime(name):
-    pytest.importorskip("onnx")
-    pytest.importorskip("onnxruntime")
-    ours, _, theirs = inference(getattr(architectures, name), (2, 3, 40, 48))
-    check_agreement(name, ours(), theirs())
+@pytest.mark.parametrize("name", NETWORKS)
+def test_inference_agrees_with_the_runtimes(name):
+    for module in "onnx", "onnxruntime", "openvino":
+        pytest.importorskip(module)
+    ours, peers = inference(getattr(architectures, name), (2, 3, 64, 96))
+    for theirs in peers.values():
+        check_agreement(name, ours(), theirs())
 
 
-def test_a_training_step_agrees_with_pytorch():
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("unet", FLIPPED_RELUS / 10), ("resnet18", FLIPPED_RELUS)]
+)
+def test_a_training_step_agrees_with_pytorch(name, tolerance):
     pytest.importorskip("torch")
-    ours, _, theirs = training_step(architectures.unet, (2, 3, 16, 12))
-    check_agreement("U-Net", ours(), theirs())
+    backend = partial(Ours, batch_statistics=True)
+    ours, peers = training_step(getattr(architectures, name), (2, 3, 64, 48), backend)
+    for theirs in peers.values():
+        check_agreement(name, ours(), theirs(), tolerance)

@@ -1,0 +1,53 @@
+"""ONNX Runtime and OpenVINO as peers. Each is imported only when a suite asks for it.
+
+Both get as many threads as we have, and all of their graph optimizations, which is their default.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import pyconvops as co
+
+Model = Callable[[np.ndarray], np.ndarray]
+
+
+def onnx_file(
+    nodes: list, constants: list, x_shape: tuple, output: str, output_shape: tuple | None = None
+) -> bytes:
+    """A float32 model whose input is named "x". A length that varies is given as a name."""
+    from onnx import TensorProto, helper
+
+    inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, x_shape)]
+    outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, output_shape)]
+    graph = helper.make_graph(nodes, "benchmark", inputs, outputs, constants)
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return model.SerializeToString()
+
+
+def on_onnx_runtime(file: bytes) -> Model:
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = co.get_num_threads()
+    session = onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"x": x})[0]
+
+
+def on_openvino(file: bytes) -> Model:
+    """In float32, where it would take bfloat16 if the CPU has that, and copying no arrays."""
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "INFERENCE_NUM_THREADS": co.get_num_threads(),
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,  # It would pin the main thread, which the other sides share.
+    }
+    request = core.compile_model(core.read_model(file), "CPU", settings).create_infer_request()
+    return lambda x: request.infer(x, share_inputs=True, share_outputs=True)[0]
+
+
+RUNTIMES = {"ONNX Runtime": on_onnx_runtime, "OpenVINO": on_openvino}
