@@ -27,7 +27,7 @@ TRACED_USES = {
     "without the argument": lambda x, w: (w[0] + 1, w.transpose()),
     "in a new leaf": lambda x, w: ag.conv(x, ag.Variable(w)),
     "in a gradient": lambda x, w: ag.grad((ag.conv(x, w) ** 2).sum(), [w])[0],
-    "in a gradient of its own": lambda x, w: x.sum() * ag.grad((w**3).sum(), [w])[0],
+    "in a gradient of its own": lambda x, w: x.sum() * ag.grad((w * w * w).sum(), [w])[0],
     "by its shape": lambda x, w: x * len(w) * w.dtype.itemsize,
     "in a list": lambda x, w: x * [ag.Variable(1.0), w].index(w) + w.sum(),
 }
