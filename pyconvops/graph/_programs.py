@@ -24,9 +24,9 @@ from ._trace import Trace
 # Different image sizes may want the weights packed differently. Once all those forms take this many
 # times the weights, and these bytes, the programs that ran longest ago let go of theirs.
 _MAX_PACKED_SHARE, _FREE_PACKED_BYTES = 4, 128 << 20
-# The latest few never do. Nor do those of a short cycle of sizes, such as an image pyramid's, which
+# The latest never does. Nor do those of a short cycle of sizes, such as an image pyramid's, which
 # would otherwise pack on every call.
-_ALWAYS_READY, _LONGEST_CYCLE = 2, 6
+_LONGEST_CYCLE = 6
 # Deleting a function with fewer bytes of weights frees too little to be worth a walk of the heap.
 _LARGE_NETWORK_BYTES = 8 << 20
 # Each keeps the arrays that its trace used.
@@ -75,7 +75,7 @@ class Programs:
         self._by_key: dict[Hashable, Program] = {}
         self._constants, self._arenas = ConstantPool(), ArenaPool()
         self._templates: deque[Template] = deque(maxlen=_MAX_TEMPLATES)
-        self._released: deque[ref[Program]] = deque(maxlen=_LONGEST_CYCLE - _ALWAYS_READY)
+        self._released: deque[ref[Program]] = deque(maxlen=_LONGEST_CYCLE - 1)
 
     def __del__(self) -> None:
         """Tracing a large network leaves tens of megabytes free in the middle of the heap."""
@@ -135,7 +135,7 @@ class Programs:
     def _limit_packed_weights(self) -> None:
         oldest_first = sorted(self._by_key.values(), key=attrgetter("last_used"))
         cycle = [program for program in oldest_first[-_LONGEST_CYCLE:] if program.recurs]
-        for program in oldest_first[:-_ALWAYS_READY]:
+        for program in oldest_first[:-1]:
             if not program.plan._is_ready or program in cycle:
                 continue
             weights, packed = self._constants.weight_bytes()

@@ -76,7 +76,7 @@ def no_room(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_room")
-@pytest.mark.parametrize(("sizes", "kept"), [(3, 3), (6, 6), (9, 2)])
+@pytest.mark.parametrize(("sizes", "kept"), [(2, 2), (3, 3), (6, 6), (9, 1)])
 def test_only_a_short_cycle_of_sizes_keeps_all_its_packed_weights(sizes, kept):
     compiled = graph.compile(lambda x: ag.conv(x, W, padding=1))
     for width in [*range(1, sizes + 1)] * 4:
@@ -89,7 +89,7 @@ def test_plans_that_let_go_of_their_weights_give_the_same_bits():
     compiled = graph.compile(lambda x: ag.conv(x, W, padding=1))
     images = [image(width) for width in (1, 4, 13, 40)]
     first = [compiled(x) for x in images]
-    assert [p.plan._is_ready for p in compiled._programs._by_key.values()] == [0, 0, 1, 1]
+    assert [p.plan._is_ready for p in compiled._programs._by_key.values()] == [0, 0, 0, 1]
     assert all(np.array_equal(compiled(x), y) for x, y in zip(images, first, strict=True))
 
 
@@ -143,5 +143,6 @@ RESNET18 = """
 @pytest.mark.parametrize("step", [8, pytest.param(1, marks=pytest.mark.slow)])
 def test_resnet18_over_32_widths_holds_little_and_gives_it_back(step):
     grown, left = map(int, run_code(RESNET18.format(step=step)).split())
-    assert grown < 300 * MB
+    # Narrow vectors leave time to stream larger Winograd tiles, so one plan holds more.
+    assert grown < (300 if co._cpu.isa().startswith("avx") else 350) * MB
     assert left < 20 * MB  # the threads' scratch

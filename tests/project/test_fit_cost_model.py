@@ -43,7 +43,7 @@ def test_trial_constants_last_only_for_the_trial():
 
 
 def test_every_contender_is_timed_inside_a_network():
-    cases = script.time_network(architectures.unet, (1, 3, 8, 8))
+    cases = script.time_network(architectures.mobilenet_v1, (1, 3, 32, 32))
     assert len(cases) >= 5
     for case in cases:
         assert case.in_network
