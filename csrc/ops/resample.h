@@ -1,5 +1,5 @@
-// Padding, resizing and their gradients: along each spatial axis, every output is a weighted sum of
-// a few inputs.
+// Resizing and its gradient: along each spatial axis, every output is a weighted sum of a few
+// inputs.
 #pragma once
 
 #include <memory>
