@@ -194,6 +194,27 @@ Array filter_array(const Layer& layer) {
   return array;
 }
 
+bool has_channels_last_filter(const Layer& layer) {
+  const Array filter = filter_array(layer);
+  return filter.rank > 2 && filter.shape[1] > 1 && filter.strides[1] == 1;
+}
+
+Layer with_dense_filter(Layer layer, void* data, bool channels_last) {
+  const Array given = filter_array(layer);
+  const Index taps = layer.taps(), channels = given.shape[1];
+  layer.filter = {.data = data,
+                  .dtype = layer.arithmetic,
+                  .group_stride = layer.weights() / layer.groups,
+                  .target_stride = channels * taps,
+                  .source_stride = channels_last ? 1 : taps};
+  Index stride = channels_last ? channels : 1;
+  for (int a = layer.inner(); a >= 0; stride *= layer.axes[a--].taps) {
+    layer.filter.strides[a] = stride;
+  }
+  if (layer.transposed()) std::swap(layer.filter.source_stride, layer.filter.target_stride);
+  return layer;
+}
+
 Array dense_like(const Array& array, void* data, DType dtype) {
   Array dense = array;
   dense.data = data;

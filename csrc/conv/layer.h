@@ -116,6 +116,13 @@ Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Ar
 // The filter as the caller gave it, but without its axes of one tap.
 Array filter_array(const Layer& layer);
 
+// Whether the filter has several taps, and the channels of its axis 1 lie together at each. PyTorch
+// keeps the weights of a channels-last model so.
+bool has_channels_last_filter(const Layer& layer);
+
+// The same layer, with a filter of the arithmetic type at `data`, which has no gaps.
+Layer with_dense_filter(Layer layer, void* data, bool channels_last);
+
 // An array of this shape in C order.
 Array dense_like(const Array& array, void* data, DType dtype);
 

@@ -1,7 +1,5 @@
 #include "conv/scheduler.h"
 
-#include <utility>
-
 #include "conv/algorithms.h"
 #include "core/scratch.h"
 #include "elementwise/elementwise.h"
@@ -27,26 +25,19 @@ class InParts final : public Schedule {
 class WithConvertedWeights final : public Schedule {
  public:
   WithConvertedWeights(const Layer& layer, const Choice& choice)
-      : inner_(choice.algorithm->schedule(with_dense_filter(layer, nullptr), choice.cycles)) {}
+      : inner_(choice.algorithm->schedule(converted(layer, nullptr), choice.cycles)) {}
 
   void run(const Layer& layer) const override {
     const Scratch<char> room(layer.weights() * item_size(layer.arithmetic));
-    const Layer converted = with_dense_filter(layer, room.data());
-    apply_epilogue(layer.arithmetic, filter_array(layer), filter_array(converted), {});
-    inner_->run(converted);
+    const Layer copy = converted(layer, room.data());
+    apply_epilogue(layer.arithmetic, filter_array(layer), filter_array(copy), {});
+    inner_->run(copy);
   }
 
  private:
-  static Layer with_dense_filter(Layer layer, void* data) {
-    const Array dense = dense_like(filter_array(layer), data, layer.arithmetic);
-    layer.filter = {.data = data,
-                    .dtype = dense.dtype,
-                    .group_stride = dense.shape[0] / layer.groups * dense.strides[0],
-                    .target_stride = dense.strides[0],
-                    .source_stride = dense.strides[1],
-                    .strides = dense_strides(layer.lengths(&Axis::taps), layer.rank)};
-    if (layer.transposed()) std::swap(layer.filter.source_stride, layer.filter.target_stride);
-    return layer;
+  // It keeps the order, since only adjacent elements are converted with vectors.
+  static Layer converted(const Layer& layer, void* data) {
+    return with_dense_filter(layer, data, has_channels_last_filter(layer));
   }
 
   const SchedulePtr inner_;

@@ -198,6 +198,29 @@ TEST(each_kind_of_algorithm_applies) {
   }
 }
 
+// As PyTorch has them. The sources are few, a whole block, or blocks and a rest, and the widest
+// layers have weights that are fetched ahead.
+TEST(channels_last_weights) {
+  Random random("channels-last weights");
+  const Geometry geometries[] = {{2, 3, 40, 1, {same(9, 7, 2), same(10, 7, 2)}},
+                                 {1, 4, 70, 1, {valid(16, 8, 8), valid(24, 8, 8)}},
+                                 {3, 16, 33, 2, {same(6, 3), same(7, 3)}},
+                                 {2, 37, 18, 1, {same(40, 5)}},
+                                 {1, 32, 16, 1, {same(4, 3), same(5, 3), same(6, 3, 2)}},
+                                 {1, 20, 20, 1, {same(1, 3), same(9, 3)}},
+                                 {1, 144, 80, 1, {same(5, 3), same(6, 3)}}};
+  for (int i = 0; const Geometry& geometry : geometries) {
+    for (const DType stored : {DType::f32, DType::bf16}) {
+      ConvCase c = plain_case(geometry, DType::f32, Layout::channels_last);
+      c.w = {stored, Layout::channels_last};
+      c.accumulate = random.one_in(3);
+      c.constant_weights = random.one_in(2);
+      c.threads = {1, 3};
+      if (sampled(text("weights ", ++i))) check_conv(c);
+    }
+  }
+}
+
 TEST(far_apart_positions) {
   for (const Index far : {Index{1500}, Index{1} << 31, Index{1} << 45}) {
     const Axis lone_output{9, 3, 1, 1, far}, lone_tap{9, 3, far, far, 1, far};

@@ -44,8 +44,11 @@ Blocking choose_blocking(const Layer& layer, const Registers& registers, bool ex
 
   // Few steps leave room for long rows of sums, which are then written in order.
   const Index steps = lesser(step_count(layer), kTypicalSteps);
-  const Index widest =
-      is_rank_one(layer) ? width : lesser(registers.block / steps, most_sums / taps);
+  // A channels-last filter is written in whole cache lines only if a block has that many rows.
+  const Index fewest_rows = has_channels_last_filter(layer) ? lesser(rows, kChannelUnit) : 1;
+  const Index widest = is_rank_one(layer)
+                           ? width
+                           : lesser(registers.block / steps, most_sums / (taps * fewest_rows));
   const Index column_block =
       even_part(ceil_div(columns, width), greater(1, widest / width)) * width;
 
@@ -75,9 +78,10 @@ Blocking choose_blocking(const Layer& layer, const Registers& registers, bool ex
 Partition choose_partition(const Layer& layer, bool exchanged, double cycles) {
   const Registers registers(layer.arithmetic);
   const Index width = panel_width(layer, registers, exchanged);
-  const Index rows = exchanged || layer.taps() < kFewTaps ? kChannelUnit
-                     : layer.source.interleaved           ? kFewestInterleavedSources
-                                                          : 1;
+  const bool wants_lines = exchanged || layer.taps() < kFewTaps || has_channels_last_filter(layer);
+  const Index rows = wants_lines                ? kChannelUnit
+                     : layer.source.interleaved ? kFewestInterleavedSources
+                                                : 1;
   const Granularity granularity{.sources = exchanged ? width : rows,
                                 .targets = exchanged ? rows : width};
   return partition_sums(layer, choose_blocking(layer, registers, exchanged), granularity, kPart,
@@ -95,8 +99,9 @@ struct GemmGradient final : Schedule {
         borders(layer, partition.sweep) {}
 
   void run(const Layer& layer) const override {
-    const WeightSums<T> totals(layer, partition.tasks.parts(),
-                               /*can_add=*/exchanged && partition.sweep.boxes == 1);
+    using Sums = WeightSums<T>;
+    const auto straight = partition.sweep.boxes == 1 ? Sums::adding : Sums::plain;
+    const Sums totals(layer, partition.tasks.parts(), exchanged ? straight : Sums::transposing);
     run_tasks<Worker<T>>(partition, layer, *this, totals);
     totals.add_up();
   }
@@ -244,7 +249,7 @@ class Worker {
       for (Index c = 0; c < channels; ++c) {
         const Index row = by_tap ? t * channels + c : c * taps_ + t;
         operand_rows_[row] = tap.pixel * a.pixel_pitch + c * a.channel_pitch;
-        sum_rows_[row] = (c * taps_ + tap.index) * pitch_;
+        sum_rows_[row] = totals_.row(c, tap.index, channels) * pitch_;
       }
     }
   }

@@ -14,6 +14,11 @@ double bytes_of(const Layer& layer, const Tensor& tensor, Index channels, Index 
 
 }  // namespace
 
+Lookahead::Span lines_of(const void* first, Index bytes) {
+  const Index skew = reinterpret_cast<std::uintptr_t>(first) % kCacheLine;
+  return {static_cast<const char*>(first) - skew, ceil_div(skew + bytes, kCacheLine)};
+}
+
 Prefetcher::Prefetcher(const Layer& layer, const Sweep& sweep, double fewest_bytes)
     : sweep_(sweep),
       layer_(layer),
@@ -90,9 +95,7 @@ void Prefetcher::add_box(const Tensor& tensor, const Box& box, Range channels) {
              [&](Index start, Index i) { return start + i * region.strides[a]; });
   }
   for (const Index start : starts_) {
-    const char* first = static_cast<const char*>(region.data) + start * item;
-    const Index skew = reinterpret_cast<std::uintptr_t>(first) % kCacheLine;
-    spans_.push_back({first - skew, ceil_div(skew + span * item, kCacheLine)});
+    spans_.push_back(lines_of(region.at(start), span * item));
     lines_ += spans_.back().lines;
   }
 }

@@ -13,6 +13,9 @@
 
 namespace convops::cpu {
 
+// The cache lines that hold these bytes.
+Lookahead::Span lines_of(const void* first, Index bytes);
+
 class Prefetcher {
  public:
   // It does nothing unless the operands have more than `fewest_bytes`.

@@ -10,7 +10,9 @@ namespace convops::cpu {
 // laid out as [point][source channel][target channel], where a point is a tap or a Winograd point.
 struct PackedLayout {
   Index points, depth, width;
-  Index pitch = width;  // from one row of target channels to the next
+  // The room for one row of target channels. Winograd keeps a point's rows together, before the
+  // rest.
+  Index pitch = width;
 
   Index block_size() const { return points * depth * pitch; }
   Index panel_size(const Layer& layer) const { return layer.source_channels * points * pitch; }

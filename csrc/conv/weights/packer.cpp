@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <utility>
 
 #include "conv/tiles/blocking.h"
 #include "conv/tiles/reader.h"
@@ -15,13 +16,17 @@ PanelPacker<T>::PanelPacker(const Layer& layer, const std::vector<Index>& order)
     : layer_(layer),
       move_(kernels<MoveKernels<T>>()),
       lanes_(Registers(layer.arithmetic).lanes),
-      places_(layer.taps(), -1) {
+      places_(layer.taps(), -1),
+      sources_are_dense_(layer.filter.source_stride == 1) {
   assert(is_stored_as<T>(layer.filter.dtype));
   Index next = 0;
   for (const Index tap : order) places_[tap] = next++;
   for (Index& place : places_) place = place < 0 ? next++ : place;
   fill_offsets(offsets_, layer.lengths(&Axis::taps), layer.filter.strides, layer.rank);
-  for (Index t = 0; t < count_of(offsets_); ++t) taps_are_dense_ &= offsets_[t] == t;
+  for (Index t = 0; t < count_of(offsets_); ++t) {
+    taps_are_dense_ &= offsets_[t] == t;
+    sources_are_dense_ &= offsets_[t] == t * layer.source_channels;
+  }
 }
 
 template <class T>
@@ -35,6 +40,19 @@ template <class T>
 const Index* PanelPacker<T>::source_rows(Index depth) {
   if (count_of(sources_) < depth) sources_ = multiples(depth, layer_.filter.source_stride);
   return sources_.data();
+}
+
+// Where each tap of each source goes in a panel, with the taps or the sources as the outer axis.
+template <class T>
+void PanelPacker<T>::list_rows(Index pitch, Index depth, bool by_tap) {
+  if (std::exchange(rows_are_for_, {pitch, depth}) == Range{pitch, depth}) return;
+  const Index taps = count_of(places_);
+  rows_.resize(depth * taps);
+  for (Index t = 0; t < taps; ++t) {
+    for (Index c = 0; c < depth; ++c) {
+      rows_[by_tap ? t * depth + c : c * taps + t] = (places_[t] * depth + c) * pitch;
+    }
+  }
 }
 
 template <class T>
@@ -64,12 +82,10 @@ void PanelPacker<T>::pack_panel(Index group, Range sources, Range targets, T* pa
   // Where the target channels are not adjacent, the largest matrix that lies evenly is transposed:
   // all the sources' taps, one source's taps, or one tap's sources.
   const bool copies_rows = filter.target_stride == 1 || width == 1;
-  if (const Range key{pitch, depth}; key != rows_are_for_) {
-    rows_are_for_ = key;
-    fill_offsets(rows_, {depth}, {pitch}, 1);
-    add_axis(rows_, taps, [&](Index row, Index t) { return row + places_[t] * depth * pitch; });
-  }
-  if (!copies_rows && taps_are_dense_ && (filter.source_stride == taps || depth == 1)) {
+  const bool by_tap = sources_are_dense_ && depth == layer_.source_channels;
+  list_rows(pitch, depth, by_tap);
+  if (!copies_rows &&
+      (by_tap || (taps_are_dense_ && (filter.source_stride == taps || depth == 1)))) {
     transpose<T>({.source = weights,
                   .source_pitch = filter.target_stride,
                   .rows = width,
@@ -96,7 +112,7 @@ void PanelPacker<T>::pack_panel(Index group, Range sources, Range targets, T* pa
                       .source_pitch = filter.target_stride,
                       .rows = width,
                       .columns = depth,
-                      .target = panel + rows_[t],
+                      .target = panel + places_[t] * depth * pitch,
                       .target_pitch = pitch});
         continue;
       }
@@ -107,7 +123,7 @@ void PanelPacker<T>::pack_panel(Index group, Range sources, Range targets, T* pa
                     .line_count = depth,
                     .runs = &run,
                     .run_count = 1,
-                    .target = panel + rows_[t],
+                    .target = panel + places_[t] * depth * pitch,
                     .target_line = pitch});
     }
   }

@@ -22,6 +22,7 @@ class PanelPacker {
  private:
   const T* first_weight(Index group, Range sources, Range targets) const;
   const Index* source_rows(Index depth);
+  void list_rows(Index pitch, Index depth, bool by_tap);
   void pack_panel(Index group, Range sources, Range targets, T* panel, Index pitch);
 
   const Layer& layer_;
@@ -29,6 +30,7 @@ class PanelPacker {
   const Index lanes_;
   std::vector<Index> places_, offsets_;  // of each tap, in the panel and in the filter
   bool taps_are_dense_ = true;
+  bool sources_are_dense_;             // within each tap, and from one tap to the next
   std::vector<Index> rows_, sources_;  // in the panel and in the filter
   Range rows_are_for_ = {0, 0};        // a pitch and a depth
 };

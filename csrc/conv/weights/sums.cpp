@@ -9,34 +9,38 @@
 #include "kernels/rows.h"
 
 namespace convops::cpu {
-namespace {
-
-bool is_dense(const Array& array) {
-  return have_same_strides(array, dense_like(array, nullptr, array.dtype));
-}
-
-}  // namespace
 
 template <class T>
-WeightSums<T>::WeightSums(const Layer& layer, Index parts, bool can_add)
+WeightSums<T>::WeightSums(const Layer& layer, Index parts, Writing writing)
     : layer_(layer),
       parts_(parts),
       taps_(layer.taps()),
-      dense_(is_dense(filter_array(layer))),
+      channels_last_(writing == transposing && has_channels_last_filter(layer)),
+      dense_(have_same_strides(filter_array(layer), as_array(nullptr))),
       in_place_(parts == 1 && dense_ && layer.filter.dtype == kArithmeticType<T> &&
-                (can_add || !layer.accumulate)),
+                (writing == adding || !layer.accumulate)),
       sums_(in_place_ ? 0 : parts * layer.weights()) {}
+
+template <class T>
+Array WeightSums<T>::as_array(T* part) const {
+  return filter_array(with_dense_filter(layer_, part, channels_last_));
+}
 
 template <class T>
 void WeightSums<T>::write_transposed(Index i, Index group, Range sources, Range targets,
                                      const T* sums, Index pitch) const {
-  T* target = part(i) + offset(group, sources.begin, targets.begin);
+  // Rows that follow each other in the filter too are one matrix. Otherwise each tap has its own.
+  const Index all_sources = layer_.source_channels;
+  const Index matrices = channels_last_ && sources.count < all_sources ? taps_ : 1;
   transpose<T>({.source = sums,
                 .source_pitch = pitch,
-                .rows = sources.count * taps_,
+                .rows = sources.count * taps_ / matrices,
                 .columns = targets.count,
-                .target = target,
-                .target_pitch = layer_.source_channels * taps_});
+                .target = part(i) + offset(group, 0, targets.begin) + row(sources.begin, 0, 0),
+                .target_pitch = all_sources * taps_,
+                .count = matrices,
+                .source_stride = sources.count * pitch,
+                .target_stride = all_sources});
 }
 
 template <class T>
@@ -59,8 +63,7 @@ void WeightSums<T>::add_up() const {
   if (dense_) return;
   Epilogue epilogue;
   epilogue.accumulate = layer_.accumulate;
-  apply_epilogue(layer_.arithmetic, dense_like(filter, part(0), layer_.arithmetic), filter,
-                 epilogue);
+  apply_epilogue(layer_.arithmetic, as_array(part(0)), filter, epilogue);
 }
 
 template class WeightSums<float>;

@@ -13,14 +13,24 @@ namespace convops::cpu {
 template <class T>
 class WeightSums {
  public:
-  // With `can_add`, the algorithm honours `adds()`, which may spare it a pass over the weights.
-  WeightSums(const Layer& layer, Index parts, bool can_add = false);
+  // What an algorithm can do beyond storing to `part`. Each may spare it a pass over the weights.
+  enum Writing {
+    plain,
+    adding,      // it honours `adds()`
+    transposing  // it uses only `write_transposed`, so the parts may be channels-last
+  };
+
+  WeightSums(const Layer& layer, Index parts, Writing writing = plain);
 
   // A filter in C order. Tasks must write each weight once, or add to it if `adds()`.
   T* part(Index i) const { return in_place_ ? gradient() : sums_.data() + i * layer_.weights(); }
   bool adds() const { return in_place_ && layer_.accumulate; }
 
-  // Writes sums that are laid out as [source channel][tap][target channel].
+  // `write_transposed` takes a row of target channels for each tap of each of `sources` channels.
+  // They come in the order of the parts, which this gives.
+  Index row(Index source, Index tap, Index sources) const {
+    return channels_last_ ? tap * sources + source : source * taps_ + tap;
+  }
   void write_transposed(Index i, Index group, Range sources, Range targets, const T* sums,
                         Index pitch) const;
 
@@ -32,11 +42,12 @@ class WeightSums {
   void add_up() const;
 
  private:
+  Array as_array(T* part) const;
   T* gradient() const { return static_cast<T*>(layer_.filter.data); }
 
   const Layer& layer_;
   const Index parts_, taps_;
-  const bool dense_, in_place_;
+  const bool channels_last_, dense_, in_place_;
   const Scratch<T> sums_;
 };
 

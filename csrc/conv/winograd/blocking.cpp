@@ -39,8 +39,11 @@ PackedLayout choose_layout(const Layer& layer, const WinogradShape& shape,
       std::clamp<Index>(shape.longest_sum() / shape.pieces_per_sum(), kShortestSum, kLongestSum);
   const Index deepest =
       std::clamp(kWeightBlocks * registers.block / (shape.points * width), kShallowest, accurate);
-  return {
-      .points = shape.points, .depth = even_part(layer.source_channels, deepest), .width = width};
+  const Index depth = even_part(layer.source_channels, deepest);
+  // A transform writes all the points at once, and a power of two between them would put them in
+  // the same few cache sets. So each point ends in a gap, of whole lines: one element for each row.
+  const bool has_gaps = depth % kChannelUnit == 0 && layer.source_channels % kChannelUnit == 0;
+  return {.points = shape.points, .depth = depth, .width = width, .pitch = width + has_gaps};
 }
 
 }  // namespace

@@ -159,8 +159,9 @@ class Worker {
                  shared, tiling_, packed_, registers_.lanes),
         writer_(layer, sweep_, layout_),
         prefetcher_(layer, sweep_),
-        streams_weights_(shared != nullptr &&
-                         packed_.size(layer) > kHeavyBlocks * registers_.block),
+        are_heavy_(packed_.size(layer) > kHeavyBlocks * registers_.block),
+        are_shared_(shared != nullptr),
+        are_retained_(schedule.choices.retention != Retention::none),
         starts_(tiling_.pieces.size()) {
     using Grid = typename TileTransform<Sum>::Grid;
 
@@ -206,25 +207,46 @@ class Worker {
     return reinterpret_cast<T*>(room_.data());
   }
 
-  // The blocks follow each other. One piece reads its points in order, so a lead of one point will
-  // do. Several read theirs side by side, and need a lead of a block.
-  Lookahead* aim_past(const Weight* block, Index point_pitch) {
+  // In bytes of multiply-adds, for a block whose points are so far apart.
+  Index work_of_block(Index point_pitch) const {
     Index products = 0;
     for (Index i = 0; const Piece& piece : tiling_.pieces) {
       products += piece.point_count * inputs_.tiles(i++);
     }
+    return products * point_pitch * Index{sizeof(Weight)};
+  }
+
+  // The blocks follow each other. One piece reads its points in order, so a lead of one point will
+  // do. Several read theirs side by side, and need a lead of a block.
+  Lookahead* aim_past(const Weight* block, Index point_pitch) {
     const Index point_bytes = point_pitch * Index{sizeof(Weight)};
     const Index lead = count_of(tiling_.pieces) > 1 ? packed_.points : 1;
     return stream_.aim(block + lead * point_pitch, packed_.points * point_bytes,
-                       products * point_bytes);
+                       work_of_block(point_pitch));
+  }
+
+  // At the caller's weights for the block after this one, which is packed next.
+  Lookahead* aim_at_unpacked(Index group, Range sources, Range targets, Index point_pitch) {
+    const bool wraps = sources.end() == layer_.source_channels;
+    if (wraps && targets.end() == layer_.target_channels) return prefetcher_.lookahead();
+    const Index depth = packed_.depth, width = packed_.width;
+    sources = Range::part(wraps ? 0 : sources.end() / depth, depth, layer_.source_channels);
+    targets = Range::part(targets.begin / width + wraps, width, layer_.target_channels);
+    const Array panel = filter_array(layer_.slice_channels(group, targets.begin, targets.count));
+    return stream_.aim(panel.slice(layer_.transposed() ? 0 : 1, sources.begin, sources.count),
+                       work_of_block(point_pitch));
   }
 
   void multiply(Index first_group, Index g, Range sources, Range targets) {
     const Weight* weights = weights_.find({first_group + g, 1}, sources, targets).data;
-    const Index column = g * layer_.target_channels, point_pitch = sources.count * packed_.width;
+    const Index column = g * layer_.target_channels, point_pitch = sources.count * packed_.pitch;
     const Panel panel{.b = 0, .c = 0, .width = targets.count};
-    Lookahead* const ahead =
-        streams_weights_ ? aim_past(weights, point_pitch) : prefetcher_.lookahead();
+    Lookahead* ahead = prefetcher_.lookahead();
+    if (are_heavy_ && are_shared_) {
+      ahead = aim_past(weights, point_pitch);
+    } else if (are_heavy_ && !are_retained_) {
+      ahead = aim_at_unpacked(first_group + g, sources, targets, point_pitch);
+    }
     for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
       const Piece& piece = tiling_.pieces[i];
       if (piece.same_target != i) continue;
@@ -296,7 +318,7 @@ class Worker {
   WeightBlocks<Weight, PointPacker<Weight>> weights_;
   Writer<Sum> writer_;
   Prefetcher prefetcher_;
-  const bool streams_weights_;
+  const bool are_heavy_, are_shared_, are_retained_;  // the packed weights
   WeightStream stream_;
   std::vector<TileTransform<Sum>> transforms_;
   std::vector<std::vector<Index>> starts_;  // of each piece's tiles, in the tile

@@ -1,6 +1,7 @@
 // Winograd's method for the weight gradient. The products at each point are summed over all the
 // tiles of a part, and only then transformed back.
 #include <atomic>
+#include <utility>
 
 #include "conv/gemm/gemm.h"
 #include "conv/tiles/prefetcher.h"
@@ -46,16 +47,8 @@ class Worker {
         room_(TileTransform<T>::kRoom),
         channels_(multiples(blocking_.sources, 1)),
         sum_rows_(multiples(blocking_.sources, channel_pitch_)),
-        tap_rows_(multiples(kSlice, layer_.taps() * tap_pitch_)),
-        prefetcher_(layer, sweep_) {
-    using Grid = typename TileTransform<T>::Grid;
-    for (const Piece& piece : tiling.pieces) {
-      transforms_.emplace_back(TileTransform<T>::collect, layer_.rank,
-                               Grid{piece.points, dense_strides(piece.points, layer_.rank, pitch_)},
-                               Grid{piece.taps, scaled(tiling.tap_strides, tap_pitch_)},
-                               registers_.lanes);
-    }
-  }
+        tap_rows_(multiples(kSlice, totals.row(1, 0, kSlice) * tap_pitch_)),
+        prefetcher_(layer, sweep_) {}
 
   void run(Index index) {
     if (!finite_) return;
@@ -121,12 +114,27 @@ class Worker {
     }
   }
 
+  // The transforms that put a slice of so many source channels into the rows that `totals_` wants.
+  void prepare(Index sources) {
+    const Index tap_step = totals_.row(0, 1, sources) * tap_pitch_;
+    if (std::exchange(tap_step_, tap_step) == tap_step) return;
+    transforms_.clear();
+    using Grid = typename TileTransform<T>::Grid;
+    for (const Piece& piece : tiling_.pieces) {
+      transforms_.emplace_back(TileTransform<T>::collect, layer_.rank,
+                               Grid{piece.points, dense_strides(piece.points, layer_.rank, pitch_)},
+                               Grid{piece.taps, scaled(tiling_.tap_strides, tap_step)},
+                               registers_.lanes);
+    }
+  }
+
   // Transforms sums back into weights, and returns whether all of those are finite.
   bool finish(const Task& task, Index g, Range sources, const T* sums) {
+    prepare(sources.count);
     for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
       const Piece& piece = tiling_.pieces[i];
       transforms_[i].run({sums + piece.first_point * pitch_, sum_rows_.data()},
-                         {&taps_[piece.tap_index * tap_pitch_], tap_rows_.data()}, sources.count,
+                         {&taps_[piece.tap_index * tap_step_], tap_rows_.data()}, sources.count,
                          round_up(task.targets.count, registers_.lanes), room_.data());
     }
     const Index group = task.groups.begin + g, count = sources.count * layer_.taps();
@@ -151,7 +159,8 @@ class Worker {
   const Index pitch_, points_, channel_pitch_;  // of the sums: [source][point][target]
   TransformedOperand<T> inputs_, gradients_;
   const Scratch<T> sums_;
-  const Index tap_pitch_;
+  const Index tap_pitch_;  // of the rows of `taps_`
+  Index tap_step_ = 0;     // from one tap to the next, there
   const Scratch<T> taps_, room_;
   const std::vector<Index> channels_, sum_rows_, tap_rows_;
   Prefetcher prefetcher_;
@@ -184,7 +193,7 @@ class WinogradGradient final : public Schedule {
  private:
   // It fails if a sum overflows, or if a NaN or an infinity reaches taps that never met it.
   bool attempt(const Layer& layer) const {
-    const WeightSums<T> totals(layer, partition_.tasks.parts());
+    const WeightSums<T> totals(layer, partition_.tasks.parts(), WeightSums<T>::transposing);
     std::atomic<bool> finite = true;
     run_tasks<Worker<T>>(partition_, layer, partition_, tiling_, totals, &finite);
     if (finite) totals.add_up();

@@ -18,18 +18,19 @@ class PointPacker {
               Index lanes)
       : tiling_(tiling),
         lanes_(lanes),
+        width_(packed.width),
         packer_(layer, tiling.tap_order),
         tap_pitch_(lesser(kSlice, packed.depth) * packed.width),
         taps_(layer.taps() * tap_pitch_),
         room_(TileTransform<T>::kRoom) {}
 
-  void pack(Index group, Range sources, Range targets, T* block, Index width, Index /*stride*/) {
-    const Index point_pitch = sources.count * width, start = 0;
+  void pack(Index group, Range sources, Range targets, T* block, Index pitch, Index /*stride*/) {
+    const Index point_pitch = sources.count * pitch, start = 0;
     for_each_part(sources, kSlice, [&](Range slice) {
-      packer_.pack(group, slice, targets, taps_.data(), width, 0);
-      const Index tap_pitch = slice.count * width;
+      packer_.pack(group, slice, targets, taps_.data(), width_, 0);
+      const Index tap_pitch = slice.count * width_;
       prepare(tap_pitch, point_pitch);
-      T* target = block + (slice.begin - sources.begin) * width;
+      T* target = block + (slice.begin - sources.begin) * width_;
       for (Index i = 0; const Piece& piece : tiling_.pieces) {
         transforms_[i++].run({&taps_[piece.first_tap * tap_pitch], &start},
                              {target + piece.first_point * point_pitch, &start}, 1, tap_pitch,
@@ -57,7 +58,7 @@ class PointPacker {
   }
 
   const WinogradTiling& tiling_;
-  const Index lanes_;
+  const Index lanes_, width_;
   PanelPacker<T> packer_;
   Index tap_pitch_, point_pitch_ = 0;
   const Scratch<T> taps_, room_;
