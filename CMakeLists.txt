@@ -79,7 +79,7 @@ if(CONVOPS_PYTHON)
   find_package(pybind11 CONFIG REQUIRED)
   pybind11_add_module(_cpu
     csrc/bindings/cpu_module.cpp csrc/bindings/client_types.cpp csrc/bindings/cython_api.cpp)
-  target_link_libraries(_cpu PRIVATE convops)
+  target_link_libraries(_cpu PRIVATE convops ${CMAKE_DL_LIBS})
   target_compile_options(_cpu PRIVATE $<$<CONFIG:Release>:-O2>)
   set_target_properties(_cpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CONVOPS_MODULE_DIR}")
 endif()

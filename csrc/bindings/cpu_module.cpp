@@ -7,6 +7,7 @@
 #include "bindings/conv_kernel.h"
 #include "bindings/cost_fitting.h"
 #include "bindings/cython_api.h"
+#include "bindings/open_mp.h"
 #include "bindings/pipeline_kernel.h"
 #include "bindings/stretch.h"
 #include "conv/conv.h"
@@ -41,7 +42,9 @@ void bind_runtime(py::module_& m) {
   m.attr("MAX_THREADS") = kMaxThreads;
   m.def("num_threads", num_threads);
   m.def("set_num_threads", set_num_threads);
+  m.def("team_runner", team_runner);
   m.def("trim_heap", trim_heap);
+  m.def("keep_free_heap", keep_free_heap);
   m.def("isa", [] { return isa_name(active_isa()); });
   m.def("select_isa", select_isa);
   m.def("available_isas", [] {

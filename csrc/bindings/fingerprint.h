@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "bindings/dlpack.h"
 #include "bindings/fast_function.h"
 #include "bindings/result_memory.h"
 
@@ -73,6 +74,15 @@ class Fingerprint {
     return put('t', static_cast<std::int16_t>(dtype->type_num), dtype->byteorder);
   }
 
+  // A DLPack capsule, if kernels can read it. The stride of an axis of length 1 counts too, since
+  // PyTorch tells a tensor's memory format by it.
+  bool add_tensor(PyObject* value) {
+    const DLTensor* tensor = readable_tensor(value);
+    return tensor != nullptr && put('d', tensor->type_code, tensor->bits, tensor->rank) &&
+           append(tensor->shape, tensor->rank * sizeof *tensor->shape) &&
+           append(tensor->strides, tensor->rank * sizeof *tensor->strides);
+  }
+
   template <class... Fields>
   bool put(const Fields&... fields) {
     return (append(&fields, sizeof fields) && ...);
@@ -111,16 +121,17 @@ class Fingerprint {
 };
 
 // fingerprint(options): bytes, or None if some value is no plain option. The tuple may also hold
-// named tuples of options.
+// named tuples of options, and DLPack capsules.
 inline pybind11::object fingerprint(pybind11::handle /*self*/, Arguments arguments) {
   if (arguments.size() != 1 || !PyTuple_Check(arguments[0])) {
     throw pybind11::type_error("expected a tuple");
   }
   Fingerprint key;
   const auto refuse = [](PyObject*) { return false; };
+  const auto tensor = [&](PyObject* value) { return key.add_tensor(value); };
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arguments[0]); ++i) {
     PyObject* const value = PyTuple_GET_ITEM(arguments[0], i);
-    if (!(PyTuple_Check(value) ? key.add_items(value, refuse) : key.add(value, refuse))) {
+    if (!(PyTuple_Check(value) ? key.add_items(value, refuse) : key.add(value, tensor))) {
       return pybind11::none();
     }
   }

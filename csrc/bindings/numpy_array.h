@@ -1,6 +1,7 @@
-// NumPy arrays as Array views. None is the absent operand.
+// NumPy arrays and DLPack capsules as Array views. None is the absent operand.
 #pragma once
 
+#include "bindings/dlpack.h"
 #include "bindings/numpy_dtype.h"
 
 template <>
@@ -9,7 +10,11 @@ struct pybind11::detail::type_caster<convops::Array> {
 
   bool load(handle source, bool /*convert*/) {
     if (source.is_none()) return true;
-    if (!isinstance<array>(source)) return false;
+    if (!isinstance<array>(source)) {
+      const auto* tensor = convops::bindings::readable_tensor(source);
+      if (tensor != nullptr) value = tensor->view();
+      return tensor != nullptr;
+    }
     const auto numpy = reinterpret_borrow<array>(source);
     const auto dtype = convops::bindings::dtype_of(numpy.dtype());
     const bool aligned = (numpy.flags() & npy_api::NPY_ARRAY_ALIGNED_) != 0;

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <new>
@@ -63,6 +64,14 @@ void free_pages(void* data, std::size_t bytes) noexcept {
 void trim_heap() {
 #if defined(__GLIBC__)
   malloc_trim(0);
+#endif
+}
+
+void keep_free_heap([[maybe_unused]] int bytes) {
+#if defined(__GLIBC__)
+  constexpr int kLargestHeapBlock = 32 << 20;  // larger ones are mapped on their own
+  mallopt(M_MMAP_THRESHOLD, kLargestHeapBlock);
+  mallopt(M_TRIM_THRESHOLD, std::max(bytes, 2 * kLargestHeapBlock));
 #endif
 }
 

@@ -13,4 +13,8 @@ void free_pages(void* data, std::size_t bytes) noexcept;
 // Has the heap give its free pages back to the system, where it would keep those in its middle.
 void trim_heap();
 
+// Lets the heap keep up to so many free bytes at its top. glibc then stops adapting its limits to
+// the program, so 0 leaves them at the highest that it would have chosen itself.
+void keep_free_heap(int bytes);
+
 }  // namespace convops

@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <optional>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -66,6 +67,8 @@ struct ThreadState {
   Job* job = nullptr;  // the shared job that this thread is working on
   void (*poll)() = nullptr;
   Clock::time_point next_poll;
+  const TeamScope* team = nullptr;
+  std::optional<int> team_fork_depth;  // of the process in which this thread first led a team
 };
 thread_local ThreadState this_thread;
 
@@ -259,9 +262,34 @@ Pool* const pool = [] {
   return new Pool;
 }();
 
+bool try_run_on_team(Job& job, int threads) {
+  ThreadState& self = this_thread;
+  if (self.team == nullptr || self.team->open_mp.parallel == nullptr) return false;
+  // In a forked child, GCC's runtime would wait for ever for the threads that it had before.
+  if (!self.team_fork_depth) self.team_fork_depth = fork_depth;
+  if (self.team_fork_depth != fork_depth) return false;
+
+  struct Region {
+    Job& job;
+    int seats;
+    int (*thread_number)();
+  } region{job, threads, self.team->open_mp.thread_number};
+  const auto take_seat = [](void* state) {
+    const Region& region = *static_cast<Region*>(state);
+    const DefaultFloatMode float_mode;
+    if (const int seat = region.thread_number(); seat < region.seats) work_on(region.job, seat);
+  };
+  // The whole team comes even to a small job, since the runtime would end the threads left out.
+  self.team->open_mp.parallel(take_seat, &region, self.team->threads, /*flags=*/0);
+  return true;
+}
+
 }  // namespace
 
-int num_threads() { return thread_limit; }
+int num_threads() {
+  const TeamScope* team = this_thread.team;
+  return team != nullptr ? std::min(team->threads, kMaxThreads) : thread_limit.load();
+}
 
 void set_num_threads(int count) { thread_limit = std::clamp(count, 1, kMaxThreads); }
 
@@ -288,13 +316,20 @@ bool TaskQueue::next(Index& task) {
 void run_job(Index tasks, int threads, void (*worker)(const void*, TaskQueue&), const void* state) {
   threads = static_cast<int>(std::min<Index>(threads, tasks));
   Job job(tasks, threads, worker, state);
-  if (threads > 1 && pool->try_run(job, threads)) {
+  if (threads > 1 && (try_run_on_team(job, threads) || pool->try_run(job, threads))) {
     if (job.error) std::rethrow_exception(job.error);
     return;
   }
   TaskQueue queue(job, 0);
   worker(state, queue);
 }
+
+TeamScope::TeamScope(const OpenMp& open_mp, int threads)
+    : open_mp(open_mp),
+      threads(std::max(threads, 1)),
+      outer_(std::exchange(this_thread.team, this)) {}
+
+TeamScope::~TeamScope() { this_thread.team = outer_; }
 
 InterruptScope::InterruptScope(void (*poll)()) : outer_(std::exchange(this_thread.poll, poll)) {
   this_thread.next_poll = {};

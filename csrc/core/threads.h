@@ -9,8 +9,33 @@ namespace convops {
 
 constexpr int kMaxThreads = 1024;
 
+// The process's limit, or within a TeamScope the size of the team.
 int num_threads();
 void set_num_threads(int count);
+
+// The entry points of an OpenMP runtime that another library has loaded. LLVM's and Intel's have
+// GCC's too. Both are null if that library uses none.
+struct OpenMp {
+  void (*parallel)(void (*body)(void*), void* state, unsigned threads, unsigned flags) = nullptr;
+  int (*thread_number)() = nullptr;
+};
+
+// While it lives, this thread's jobs run on its OpenMP team of `threads`, or without OpenMP on so
+// many of the pool's. A team spins for milliseconds after its library's own work, and would
+// take the cores from the pool.
+class TeamScope {
+ public:
+  TeamScope(const OpenMp& open_mp, int threads);
+  ~TeamScope();
+  TeamScope(const TeamScope&) = delete;
+  TeamScope& operator=(const TeamScope&) = delete;
+
+  const OpenMp open_mp;
+  const int threads;
+
+ private:
+  const TeamScope* const outer_;
+};
 
 // How many threads work of about `cycles` cycles on one core deserves. It is 1 inside a task.
 int threads_for(double cycles);

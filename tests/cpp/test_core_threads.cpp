@@ -58,6 +58,50 @@ TEST(helpers_join_whether_spinning_or_asleep) {
   CHECK(threads_meet(4));
 }
 
+// An OpenMP runtime that starts its threads for each region.
+struct FakeOpenMp {
+  static inline thread_local int number = 0;
+  static inline unsigned last_team = 0;
+
+  static void parallel(void (*body)(void*), void* state, unsigned threads, unsigned /*flags*/) {
+    last_team = threads;
+    std::vector<std::thread> team;
+    for (int i = 1; i < static_cast<int>(threads); ++i) {
+      team.emplace_back([=] {
+        number = i;
+        std::fesetround(FE_UPWARD);  // as another library may have left it
+        body(state);
+      });
+    }
+    body(state);
+    for (std::thread& thread : team) thread.join();
+  }
+
+  static constexpr OpenMp kEntryPoints{.parallel = parallel,
+                                       .thread_number = [] { return number; }};
+};
+
+TEST(a_team_takes_the_place_of_the_pool) {
+  set_num_threads(1);
+  {
+    const TeamScope team(FakeOpenMp::kEntryPoints, 5);
+    CHECK(num_threads() == 5);
+    CHECK(threads_meet(5));
+    FakeOpenMp::last_team = 0;
+    CHECK(runs_each_task_once(2));
+    CHECK(FakeOpenMp::last_team == 5);
+    std::atomic<int> rounds_otherwise = 0;
+    parallel_workers(5, kMuchWork, [&](TaskQueue&) {
+      const volatile float tiny = 1e-10F;
+      rounds_otherwise += 1 + tiny != 1;
+    });
+    CHECK(rounds_otherwise == 0);
+  }
+  CHECK(num_threads() == 1);
+  const TeamScope without_open_mp({}, 3);
+  CHECK(threads_meet(3));
+}
+
 TEST(a_lower_limit_is_kept) {
   set_num_threads(6);
   CHECK(threads_meet(6));

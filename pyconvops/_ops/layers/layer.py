@@ -108,6 +108,11 @@ class Layer:
         )
         return kernel
 
+    def sum_pixels(self, device: Device, gb: Array, gy: Array, accumulate: bool = False) -> None:
+        """The gradient of the bias, for real arrays."""
+        terms = self.bias_gradient_view(device, gy)
+        device.kernels.bias_backward(self.problem.arithmetic, terms, gb, accumulate)
+
     def bias_gradient_view(self, device: Device, gy: Array) -> Array:
         """`gy` with its channels along axis 1."""
         return gy

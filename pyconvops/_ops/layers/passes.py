@@ -192,11 +192,9 @@ class BackwardBias(Sum):
         return super().result(gy)
 
     def run(self, device: Device, gb: Array, gy: Array, accumulate: bool = False) -> None:
-        layer = self.layer
         for part, terms in zip(parts(gb), parts(gy), strict=True):
             if part is not None and terms is not None:
-                terms = layer.bias_gradient_view(device, terms)
-                device.kernels.bias_backward(layer.problem.arithmetic, terms, part, accumulate)
+                self.layer.sum_pixels(device, part, terms, accumulate)
             elif part is not None and not accumulate:
                 device.copy(0, part)
 
