@@ -37,7 +37,7 @@ CUDAARCHS ?= $(patsubst 90,90a,$(or $(GPU),90))-real
 SHELL := /usr/bin/env bash
 .NOTPARALLEL:
 .PHONY: help demo test test-paths test-clang sanitize bench lint format check-package check-all clean
-.PHONY: public-api build configure test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
+.PHONY: test-torch public-api build configure test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -49,6 +49,9 @@ test: $(call needs,test) configure  ## Run the C++ tests, then the Python tests
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(PY) -m pytest -n $(TEST_JOBS) $(PYTEST_ARGS)
+
+test-torch: $(call needs,test torch) build  ## Test pyconvops.torch in full, with PyTorch's own cases and Inductor
+	$(PY) -m pytest -n $(TEST_JOBS) -m "slow or not slow" tests/pytorch $(PYTEST_ARGS)
 
 bench: $(call needs,bench) build  ## Time us beside PyTorch; narrow it with FAMILY=3x3, or see BENCH_ARGS=-h
 	$(PY) -m benchmarks $(if $(FAMILY),--family $(FAMILY)) $(BENCH_ARGS)
@@ -93,7 +96,7 @@ format: $(call needs,lint)  ## Format the Python and the C++
 	ruff format .
 	@echo clang-format && clang-format -i $(CXX_SOURCES)
 
-public-api: $(call needs,test) build  ## Write the list of public names and signatures again
+public-api: $(call needs,test torch) build  ## Write the list of public names and signatures again
 	PYTHONPATH=$$PYTHONPATH:tests/support $(PY) tests/project/test_public_api.py > tests/project/public_api.txt
 
 check-package: $(call needs,package)  ## Test wheels from an sdist, on the oldest and the newest Python

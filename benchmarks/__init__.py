@@ -26,6 +26,8 @@ SUITES = {
     "pools": ("ops:pools", "more pools, in both orders and directions, beside PyTorch", False),
     "networks": ("networks:networks", "compiled networks, and training steps", True),
     "more_networks": ("networks:more_networks", "other compiled networks", False),
+    "torch": ("in_torch:models", "PyTorch models with pyconvops.torch, and without", True),
+    "more_torch": ("in_torch:more_models", "other PyTorch models, likewise", False),
     "cuda_float32": ("cuda:float32", "the layers at batch 32 on a GPU, beside cuDNN", False),
     "cuda_float16": ("cuda:float16", "the same in float16", False),
     "cuda_calls": ("cuda:calls", "the host's time for one call on a GPU", False),

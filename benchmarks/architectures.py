@@ -151,11 +151,12 @@ def vgg11(net, x):
     return net.classify(x)
 
 
-def unet(net, x, widths=(16, 32, 64)):
-    """The network of examples/unet_denoiser.py."""
+def unet(net, x, widths=(16, 32, 64), normed=False):
+    """By default, the network of examples/unet_denoiser.py."""
+    conv = net.normed_conv if normed else net.conv
 
     def convs(x, width):
-        return net.activate(net.conv(net.activate(net.conv(x, width, 3)), width, 3))
+        return net.activate(conv(net.activate(conv(x, width, 3)), width, 3))
 
     skips = [convs(x, widths[0])]
     for width in widths[1:]:

@@ -39,10 +39,19 @@ def peak_flops() -> float:
         return run() / time_in_turns({"peak": run}, budget=0.3)["peak"]
 
 
+def _ticks_of_family(pid: int) -> int:
+    """What a process and its descendants, alive or ended, have used so far."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    own_and_ended = sum(map(int, fields[11:15]))
+    listings = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for listing in listings for child in listing.read_text().split()]
+    return own_and_ended + sum(map(_ticks_of_family, children))
+
+
 def _others_cpu_seconds() -> float:
     """What other processes have used so far, where Linux says."""
     user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
-    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+    return (user + nice + system - _ticks_of_family(os.getpid())) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

@@ -43,6 +43,8 @@ def test_some_test_runs_each_block(page):
 @pytest.mark.parametrize("name", MODULES)
 def test_docstring_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if name.startswith("pyconvops.torch"):
+        pytest.importorskip("torch")
     module = importlib.import_module(name)
     for test in doctest.DocTestFinder().find(module, extraglobs={"np": np, "co": co}):
         assert_passes(test)

@@ -4,7 +4,7 @@ After adding to the API, run `make public-api`, which writes public_api.txt agai
 of that file may go, and a function may only gain keywords that have defaults.
 """
 
-import importlib
+import importlib.util
 import inspect
 import pkgutil
 import re
@@ -17,7 +17,8 @@ import pyconvops as co
 
 TESTS = Path(__file__).parent
 SUBMODULES = [m.name for m in pkgutil.iter_modules(co.__path__) if not m.name.startswith("_")]
-MODULES = [co, *(importlib.import_module(f"pyconvops.{name}") for name in SUBMODULES)]
+ABSENT = () if importlib.util.find_spec("torch") else ("torch",)
+MODULES = [co, *(importlib.import_module(f"pyconvops.{n}") for n in SUBMODULES if n not in ABSENT)]
 
 
 def signature(function):
@@ -47,7 +48,10 @@ def public_api():
 
 
 def test_names_and_signatures_are_as_pinned():
-    assert list(public_api()) == (TESTS / "public_api.txt").read_text().splitlines()
+    pinned = (TESTS / "public_api.txt").read_text()
+    for name in ABSENT:
+        pinned = re.sub(rf"module pyconvops\.{name}\n(?:(?!module ).*\n)*", "", pinned)
+    assert list(public_api()) == pinned.splitlines()
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-OPTIONAL_IMPORT = re.compile(r"\b(?:import|from) (cupy|torch)\b")
+OPTIONAL_IMPORT = re.compile(r"\b(?:import|from) (?:pyconvops\.)?(cupy|torch)\b")
 
 
 class Block(NamedTuple):
