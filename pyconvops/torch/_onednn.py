@@ -22,7 +22,8 @@ _FEWEST_CHANNELS = 8
 
 def _gains() -> dict[torch.dtype, int]:
     """For each type that this CPU multiplies in."""
-    if platform.machine() in ("aarch64", "arm64"):  # where PyTorch has oneDNN only for those
+    # On Arm, PyTorch takes oneDNN for a 16-bit type only if the CPU has instructions for it.
+    if platform.machine() in ("aarch64", "arm64"):
         return {torch.bfloat16: 1, torch.float16: 1}
     gains = {torch.bfloat16: 1} if torch.cpu._is_avx512_bf16_supported() else {}
     if torch.cpu._is_amx_tile_supported():

@@ -23,6 +23,7 @@ _NO_BACKEND = torch.DispatchKeySet(torch.DispatchKey.Undefined)
 _MAX_PLANS = 2048
 
 _run_on_team = team_runner(torch._C.__file__)
+_storage_start = torch._C._data_address
 _uses_onednn = torch._C._get_mkldnn_enabled
 
 _algorithm = "auto"
@@ -71,12 +72,16 @@ def _planned(
     key = fingerprint((*capsules, options, _algorithm, threads, _uses_onednn()))
     if key is None:  # a tensor that is empty, unaligned or not of floats
         return None, threads, None
+    # A view of a storage that has been freed, as by FSDP, has an address all the same.
+    if not (_storage_start(x) and _storage_start(w) and (third is None or _storage_start(third))):
+        return None, threads, None
     try:
         return capsules, threads, _plans[key]
     except KeyError:
         if len(_plans) >= _MAX_PLANS:
             _plans.clear()
-    plan = _plans[key] = make_plan(x, w, third, options, _algorithm)
+    with torch._C.DisableTorchFunction():  # A subclass need not support what planning asks of it.
+        plan = _plans[key] = make_plan(x, w, third, options, _algorithm)
     return capsules, threads, plan
 
 

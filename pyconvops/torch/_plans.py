@@ -26,6 +26,7 @@ _ARITHMETIC = {
     torch.float32: FLOAT32,
     torch.float64: FLOAT64,
 }
+_MAX_RANK = 5  # PyTorch refuses more spatial axes than three.
 _CUDNN_FLAGS = 4  # with which the forward operator's options end
 # What Inductor's code allocates with. It takes half the time of torch.empty_strided.
 _empty_strided = torch._C._dynamo.guards._empty_strided_cpu
@@ -109,7 +110,7 @@ class _Call:
 def _resolve(
     x: Tensor, w: Tensor, b: Tensor | None, geometry: _Geometry, algorithm: str
 ) -> _Call | None:
-    if w.dtype != x.dtype or (b is not None and b.dtype != x.dtype):
+    if x.ndim > _MAX_RANK or w.dtype != x.dtype or (b is not None and b.dtype != x.dtype):
         return None
     try:
         # Our checks come first: this function of PyTorch's has not always made them all.

@@ -226,6 +226,40 @@ def test_a_bad_gradient_gets_what_pytorch_gives(gy, runs):
     assert runs == []
 
 
+@pytest.mark.parametrize("offset", [0, 16])
+def test_weights_whose_storage_was_freed_get_pytorchs_error(offset):
+    flat = torch.ones(offset + W.numel())
+    w = flat[offset:].view(W.shape)
+    pyconvops.torch.enable()
+    F.conv2d(X, w)
+    flat.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="not allocated"):
+        F.conv2d(X, w)
+
+
+def test_four_spatial_axes_are_refused_as_they_were():
+    x, ones, zeros = torch.ones(2, 2, 3, 3, 3, 3), [1] * 4, [0] * 4
+    call = partial(torch.convolution, x, x, None, ones, zeros, ones, False, zeros, 1)
+    assert without_and_with(partial(outcome, call)) == (RuntimeError, RuntimeError)
+
+
+class OnlyConvolves(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is not F.conv2d:
+            return NotImplemented
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **(kwargs or {}))
+
+
+def test_a_subclass_is_asked_for_nothing_more(monkeypatch):
+    monkeypatch.setattr(_operators, "_plans", {})
+    w = W.clone().requires_grad_()
+    pyconvops.torch.enable()
+    F.conv2d(X.as_subclass(OnlyConvolves), w).sum().backward()
+    assert torch.equal(w.grad, torch.full_like(w, GY[:, 0].numel()))
+
+
 def test_plans_are_bounded(monkeypatch):
     monkeypatch.setattr(_operators, "_MAX_PLANS", 4)
     monkeypatch.setattr(_operators, "_plans", {})

@@ -198,6 +198,15 @@ def test_the_command_runs_a_script_as_python_would(tmp_path):
     assert (process.returncode, process.stdout) == (3, f"__main__ {arguments} True\n")
 
 
+def test_the_script_stays_the_main_module_to_the_end(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import atexit, pickle\n"
+        "class Net: pass\n"
+        "atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Net()))) is Net, __file__))"
+    )
+    assert run_python("-m", "pyconvops.torch", script.name, cwd=tmp_path) == f"True {script}"
+
+
 @pytest.mark.parametrize(("arguments", "message"), [([], "required"), (["no.py"], "'no.py'")])
 def test_the_command_needs_a_script(arguments, message, tmp_path):
     process = run_python("-m", "pyconvops.torch", *arguments, cwd=tmp_path, check=False)

@@ -22,7 +22,8 @@ class WeightSums {
 
   WeightSums(const Layer& layer, Index parts, Writing writing = plain);
 
-  // A filter in C order. Tasks must write each weight once, or add to it if `adds()`.
+  // A filter, in C order unless the algorithm is `transposing`. Tasks must write each weight once,
+  // or add to it if `adds()`.
   T* part(Index i) const { return in_place_ ? gradient() : sums_.data() + i * layer_.weights(); }
   bool adds() const { return in_place_ && layer_.accumulate; }
 
