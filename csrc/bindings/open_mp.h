@@ -12,8 +12,8 @@ namespace convops::bindings {
 inline OpenMp open_mp_of(const char* library) {
   void* const handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
   if (handle == nullptr) return {};
-  void *const parallel = dlsym(handle, "GOMP_parallel"), *const thread_number =
-                                                             dlsym(handle, "omp_get_thread_num");
+  void* const parallel = dlsym(handle, "GOMP_parallel");
+  void* const thread_number = dlsym(handle, "omp_get_thread_num");
   if (parallel == nullptr || thread_number == nullptr) return {};
   return {.parallel = reinterpret_cast<decltype(OpenMp::parallel)>(parallel),
           .thread_number = reinterpret_cast<decltype(OpenMp::thread_number)>(thread_number)};

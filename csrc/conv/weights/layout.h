@@ -10,8 +10,8 @@ namespace convops::cpu {
 // laid out as [point][source channel][target channel], where a point is a tap or a Winograd point.
 struct PackedLayout {
   Index points, depth, width;
-  // The room for one row of target channels. Winograd keeps a point's rows together, before the
-  // rest.
+  // The room for one row of target channels. In Winograd's blocks the rows of a point follow each
+  // other without gaps, and their spare room comes after them.
   Index pitch = width;
 
   Index block_size() const { return points * depth * pitch; }
