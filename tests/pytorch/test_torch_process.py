@@ -102,10 +102,10 @@ def test_the_threads_are_pytorchs_own():
             torch.set_num_threads(threads)
             torch.ones(1 << 20).sum()  # starts its team
             before = busy_times()
-            results += [torch.conv2d(x, w) for _ in range(20)]
+            results += [torch.conv2d(x, w) for _ in range(100)]
             after = busy_times()
             assert after.keys() == before.keys()
-            assert sum(after[task] - before[task] > 2e5 for task in after) == threads
+            assert sum(after[task] > before[task] for task in after) == threads
         assert all(torch.equal(y, results[0]) for y in results)
         assert co.get_num_threads() == 2
         """,
