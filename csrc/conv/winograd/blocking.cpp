@@ -42,7 +42,9 @@ PackedLayout choose_layout(const Layer& layer, const WinogradShape& shape,
   const Index depth = even_part(layer.source_channels, deepest);
   // A transform writes all the points at once, and a power of two between them would put them in
   // the same few cache sets. So each point ends in a gap, of whole lines: one element for each row.
-  const bool has_gaps = depth % kChannelUnit == 0 && layer.source_channels % kChannelUnit == 0;
+  // Constant weights are written once and read from memory, where gaps would only slow them.
+  const bool has_gaps = layer.constant == nullptr && depth % kChannelUnit == 0 &&
+                        layer.source_channels % kChannelUnit == 0;
   return {.points = shape.points, .depth = depth, .width = width, .pitch = width + has_gaps};
 }
 
