@@ -36,7 +36,7 @@ add_library(convops_asserts INTERFACE)
 target_compile_options(convops_asserts INTERFACE $<$<BOOL:${CONVOPS_TESTS}>:-UNDEBUG>)
 
 file(GLOB_RECURSE driver_sources CONFIGURE_DEPENDS
-  csrc/core/*.cpp csrc/elementwise/*.cpp csrc/conv/*.cpp csrc/ops/*.cpp)
+  csrc/core/*.cpp csrc/elementwise/*.cpp csrc/conv/*.cpp csrc/ops/*.cpp csrc/filters/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 
 find_package(Threads REQUIRED)

@@ -17,12 +17,12 @@ from .options import Options, add_options
 
 def parse_arguments() -> argparse.Namespace:
     listing = "\n".join(
-        f"  {name:14}{summary}{' (default)' * default}"
+        f"  {name:16}{summary}{' (default)' * default}"
         for name, (_, summary, default) in SUITES.items()
     )
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        epilog=f"suites:\n{listing}\n  {'all':14}every one that needs no GPU",
+        epilog=f"suites:\n{listing}\n  {'all':16}every one that needs no GPU",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE")

@@ -1,6 +1,7 @@
 """One row of a benchmark: our time and a peer's, for results that were checked to agree."""
 
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def check_agreement(name: str, ours, theirs, tolerance: float | None = None) -> 
     if tolerance is None:
         tolerance = TOLERANCES.get(ours.dtype.name, 0)
     difference = np.subtract(ours, theirs, dtype=np.promote_types(ours.dtype, np.float32))
-    error = max(difference.max(), -difference.min()) / max(theirs.max(), -theirs.min())
+    error = np.abs(difference).max() / np.abs(theirs).max()
     if not error <= tolerance:
         raise AssertionError(f"{name}: the results differ by {error:.2g}, above {tolerance:.2g}")
 
@@ -67,6 +68,11 @@ def compare_with_fastest(
     times = time_in_turns({"ours": ours, **peers}, budget, turns=turns)
     fastest = min(peers, key=times.__getitem__)
     return Comparison(name, fastest, times["ours"], times[fastest])
+
+
+def summary(rows: list[Comparison]) -> str:
+    mean, least = geometric_mean(row.ratio for row in rows), min(row.ratio for row in rows)
+    return f"The geometric mean is {format_ratio(mean)}, and the least {format_ratio(least)}."
 
 
 def comparison_table(rows: list[Comparison]) -> Table:

@@ -8,7 +8,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from . import SUITES
-from .comparison import Comparison, comparison_table
+from .comparison import Comparison, comparison_table, summary
 from .layer_results import (
     OVERALL,
     LayerResult,
@@ -75,10 +75,13 @@ def layer_table(results: list[LayerResult]) -> Table:
 
 
 def section(suite: str, rows: list[dict], chart: Path) -> list[str]:
-    summary = SUITES[suite][1]
-    parts = [f"## {suite}", f"{summary[0].upper()}{summary[1:]}."]
+    about = SUITES[suite][1]
+    parts = [f"## {suite}", f"{about[0].upper()}{about[1:]}."]
     if "family" not in rows[0]:  # Only the suites of layers have families.
-        return [*parts, comparison_table([Comparison(**row) for row in rows]).markdown()]
+        comparisons = [Comparison(**row) for row in rows]
+        if suite.startswith(("scipy", "opencv")):  # each has one peer, so a mean makes sense
+            parts[-1] += f" {summary(comparisons)}"
+        return [*parts, comparison_table(comparisons).markdown()]
     results = [LayerResult(**row) for row in rows]
     if suite == "layers":
         draw_chart(results, chart)

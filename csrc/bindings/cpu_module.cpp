@@ -7,6 +7,7 @@
 #include "bindings/conv_kernel.h"
 #include "bindings/cost_fitting.h"
 #include "bindings/cython_api.h"
+#include "bindings/filters.h"
 #include "bindings/open_mp.h"
 #include "bindings/pipeline_kernel.h"
 #include "bindings/stretch.h"
@@ -154,6 +155,7 @@ PYBIND11_MODULE(_cpu, m) {
   bind_call_steps(m);
   bind_conv(m);
   bind_cost_fitting(m);
+  bind_filters(m);
   bind_host_kernels(m);
   for_each_kernel([&](const char* name, auto* driver) { bind_driver(m, name, driver); });
 }

@@ -51,6 +51,15 @@ def as_array(name: str, value: Any) -> Array:
         raise kind(f"{name} cannot be read as an array ({error}); got {show(value)}") from error
 
 
+def as_host_array(name: str, value: Any) -> Array:
+    """As SciPy reads an operand, which drops the mask of a masked array."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if is_cupy(value):
+        raise TypeError(f"{name} is a CuPy array; use cupyx.scipy for it, or move it with .get()")
+    return as_array(name, value)
+
+
 def common_device(arrays: dict[str, Array]) -> Device:
     (first, device), *others = ((name, device_of(array)) for name, array in arrays.items())
     for name, other in others:

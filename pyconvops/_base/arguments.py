@@ -63,6 +63,22 @@ def as_int(name: str, value: Any, minimum: int | None = None) -> int:
     return number
 
 
+def as_number(name: str, value: Any) -> complex:
+    """A float, or a complex number if the value is of a complex type."""
+    if type(value) in (int, float):
+        return float(value)
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biufc":
+        raise TypeError(f"{name} must be a number, got {show(value)}")
+    return complex(array.item()) if array.dtype.kind == "c" else float(array.item())
+
+
+def as_real(name: str, value: Any) -> float:
+    if isinstance(number := as_number(name, value), float):
+        return number
+    raise TypeError(f"{name} must be a real number, got {show(value)}")
+
+
 def as_bool(name: str, value: Any) -> bool:
     if value is False or value is True:
         return value

@@ -11,11 +11,12 @@ from .._ops.copies import AsFloat
 from .._ops.layers.passes import BackwardInput, BackwardWeight, Forward
 from .._ops.nodes import Node
 from .._ops.pooling import AvgPool, MaxPool
+from ._filters import lazy_filter
 from ._layers import backward_input, backward_weight, forward
 from ._operands import as_lazy_operands, spec_of
 from ._pools import pool
 
-__all__ = ["as_lazy_operands", "lazy_array_of", "spec_of"]
+__all__ = ["as_lazy_operands", "lazy_array_of", "lazy_filter", "spec_of"]
 
 # Each takes the op, the dtype of its result, and its operands.
 _BLOCKWISE: dict[type, Callable[..., Array]] = {

@@ -96,8 +96,18 @@ class _Reader:
 
 
 def _parts(edges: list[int], span: Span) -> Iterator[tuple[int, Span, Span]]:
-    """Each chunk that `span` touches, with their common part as either of them counts."""
-    start, stop = span
+    """Each chunk that `span` touches, with their common part as either of them counts.
+
+    A span may pass one end of the axis, and then goes on from the other.
+    """
+    (start, stop), length = span, edges[-1]
+    if start < 0 or stop > length:
+        start %= length
+        yield from _parts(edges, (start, length))
+        passed = length - start
+        for i, within, (low, high) in _parts(edges, (0, stop % length)):
+            yield i, within, (low + passed, high + passed)
+        return
     first = min(bisect_right(edges, start), len(edges) - 1) - 1
     for i in range(first, max(bisect_left(edges, stop), first + 1)):
         low, high = max(start, edges[i]), min(stop, edges[i + 1])

@@ -27,10 +27,14 @@ def as_lazy_operands(values: dict[str, Any], check_dtype: DtypeCheck) -> dict[st
     for name, value in values.items():
         check_dtype(name, samples[name].dtype)
         array = value if is_dask(value) else da.from_array(samples[name], -1, asarray=False)
-        if any(map(math.isnan, array.shape)):
-            raise ValueError(f"{name} has shape {array.shape}; call {name}.compute_chunk_sizes()")
+        check_known_shape(name, array)
         arrays[name] = array.astype(native(array.dtype))
     return arrays
+
+
+def check_known_shape(name: str, array: Array) -> None:
+    if any(map(math.isnan, array.shape)):
+        raise ValueError(f"{name} has shape {array.shape}; call {name}.compute_chunk_sizes()")
 
 
 def spec_of(array: Array) -> specs.Spec:

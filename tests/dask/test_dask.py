@@ -1,9 +1,12 @@
 """Dask arrays give lazy results, equal to those in memory however they are chunked."""
 
+from functools import partial
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+from filter_cases import MODES, assert_like, pick, random_array, random_origin, random_shape
 from fresh_python import run_code
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -12,6 +15,7 @@ from layer_strategies import FLOATS, conv_layers, linear_layers, operands, rngs,
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pyconvops as co
+from pyconvops import ndimage
 
 DTYPES = [*FLOATS, *map(np.dtype, ("f4", "f4", "i2", "c8"))]
 BACKWARD_WEIGHT = co.conv_backward_weight, co.deconv_backward_weight
@@ -207,3 +211,27 @@ def test_on_a_cluster_of_two_worker_processes():
         print(list(loaded.values()))
     """
     assert run_code(code) == "[True, True]"
+
+
+@given(rngs)
+def test_ndimage_filters(rng):
+    x = random_array(rng, ("f4", "f8", "u1", "c8"), int(rng.integers(1, 4)), size=3000)
+    w = rng.integers(-3, 4, random_shape(rng, x.ndim, size=60))
+    modes, origin = [pick(rng, MODES) for _ in x.shape], [random_origin(rng, k) for k in w.shape]
+    for call in (
+        partial(ndimage.convolve, weights=w, mode=modes[0], origin=origin),
+        partial(ndimage.uniform_filter, size=w.shape, mode=modes, origin=origin),
+        partial(ndimage.sobel, mode=modes, output="c16" if x.dtype.kind == "c" else "i2"),
+        partial(ndimage.gaussian_laplace, sigma=1.5, mode=modes),
+    ):
+        assert_like(computed(call(chunked(rng, x), cval=2)), call(x, cval=2))
+
+
+def test_a_separable_filter_exchanges_its_halos_once():
+    x = da.ones((40, 40, 40), chunks=10)
+    y = ndimage.gaussian_gradient_magnitude(x, 1)
+    assert len(y.dask.layers) == len(x.dask.layers) + 1
+    assert y.name == ndimage.gaussian_gradient_magnitude(x, 1).name
+    assert y.name != ndimage.gaussian_gradient_magnitude(x, 1.01).name
+    with pytest.raises(TypeError, match="output must be a dtype"):
+        ndimage.sobel(x, output=np.empty(x.shape))

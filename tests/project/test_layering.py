@@ -16,9 +16,10 @@ CHECKOUT = Path(__file__).parents[2]
 # From the bottom up. A part may import those before it.
 PYTHON_PARTS = [
     *("_location", "_version", "_cpu", "cython_api", "_base", "_weights_file", "_arrays", "_ops"),
-    *("_dask", "_functions", "autograd", "graph", "torch", "__init__", "__main__"),
+    *("_dask", "_functions", "autograd", "graph", "ndimage", "signal", "torch"),
+    *("__init__", "__main__"),
 ]
-CPU_FOLDERS = ["core", "simd", "kernels", "elementwise", "conv", "ops", "bindings"]
+CPU_FOLDERS = ["core", "simd", "kernels", "elementwise", "conv", "ops", "filters", "bindings"]
 CUDA_FOLDERS = ["nvidia", "frame", "elementwise", "conv", "ops", "bindings"]
 
 
@@ -53,9 +54,9 @@ def test_python_imports_go_down():
     assert upward == []
 
 
-def test_only_the_dispatcher_imports_the_dask_layer():
+def test_only_the_two_dispatchers_import_the_dask_layer():
     importers = {a for a, imports in IMPORTS.items() if "pyconvops._dask.__init__" in imports}
-    assert importers == {"pyconvops._functions.dispatch"}
+    assert importers == {"pyconvops._functions.dispatch", "pyconvops.ndimage._filtering"}
 
 
 def included_folders(folder, prefix=""):
