@@ -21,7 +21,7 @@ struct Sweep {
         x(x),
         y(y),
         merge(merge),
-        numerics(choose_numerics(passes, fill, x.dtype, y.dtype)),
+        numerics(choose_numerics(passes, fill, x, y.dtype, merge)),
         tiling(passes, numerics, x, y, &x == &y) {}
 
   void run() const;
@@ -73,8 +73,9 @@ class Worker {
   T* window(Index start) const { return &windows_[start]; }
 
   bool can_sum_into_result() const {
-    return sweep_.y.dtype == kArithmeticType<T> && sweep_.merge == Merge{} &&
-           tiling_.axes.back().target_stride == tiling_.channels;
+    const DType dtype = sweep_.y.dtype;
+    return item_size(dtype) == sizeof(T) && is_floating(dtype) == std::is_floating_point_v<T> &&
+           sweep_.merge == Merge{} && tiling_.axes.back().target_stride == tiling_.channels;
   }
 
   // Only the kernels that sum taps can truncate by themselves.
@@ -86,7 +87,8 @@ class Worker {
   void fill_margins(const Step<T>& step) {
     for (const Span& span : step.pass->spans) {
       if (span.mode != PaddingMode::zeros) continue;
-      mover_.fill_margins(tiling_.axis_of(span), static_cast<T>(sweep_.fill), window(step.source));
+      mover_.fill_margins(tiling_.axis_of(span), as_arithmetic<T>(sweep_.fill),
+                          window(step.source));
     }
   }
 
@@ -147,10 +149,12 @@ void Sweep::run() const {
   if (tiling.window_size == 0) throw std::bad_alloc();
   // Windows that are too large for each thread to hold one take turns, and conv shares out each.
   const bool take_turns = numerics.has_long_pass() && !tiling.fits_memory();
-  with_arithmetic(numerics.arithmetic, [&]<class T>(T) {
+  const auto run_in = [&]<class T>(T) {
     run_tasks<Worker<T>>(tiling.tile_count(), take_turns ? 0 : tiling.cycles, *this,
                          make_steps<T>(passes, numerics, tiling, y.dtype));
-  });
+  };
+  numerics.arithmetic == DType::u16 ? run_in(std::uint16_t{})
+                                    : with_arithmetic(numerics.arithmetic, run_in);
 }
 
 // An array of y's shape and type, in C order.

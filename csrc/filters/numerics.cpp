@@ -14,6 +14,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Float holds every whole number below the first. Below the second, a sum of whole numbers can be
 // divided exactly, and below the third any sum errs by much less than 1.
 constexpr double kExactFloatSum = 0x1p24, kExactFloatMean = 0x1p21, kCloseFloatSum = 0x1p17;
+constexpr Index kExactShortMean = 1 << 15;
 // Weights within this factor of 1 neither overflow nor underflow in float.
 constexpr double kModerate = 0x1p60;
 // Weights that were meant to sum to 1 miss it by at most these shares, in float64 and in float32.
@@ -67,6 +68,27 @@ PassNumerics measure(const Pass& pass, DType target) {
     if (std::abs(measured.total - 1) <= slip) measured.total = 1;
   }
   return measured;
+}
+
+// Sums that wrap at 16 bits serve any result that does, but a mean needs the whole of its sum.
+bool shorts_will_do(std::span<const Pass> passes, const Numerics& numerics, double fill,
+                    DType source, DType target) {
+  const auto is_short = [](DType dtype) { return item_size(dtype) <= 2; };
+  if (!is_short(source) || !is_short(target) || !is_whole(fill)) return false;
+  if (std::ranges::any_of(passes, is_mean)) {
+    const auto fits = [&](const Pass& pass) {
+      return is_mean(pass) && UINT8_MAX * pass.spans[0].taps < kExactShortMean;
+    };
+    return source == DType::u8 && target != DType::i8 && fill >= 0 && fill <= UINT8_MAX &&
+           std::ranges::all_of(passes, fits);
+  }
+  return std::abs(fill) < kExactFloatSum && std::ranges::all_of(
+                                                numerics.passes,
+                                                [](const PassNumerics& pass) {
+                                                  return pass.has_whole_weights &&
+                                                         pass.gain() < kExactFloatSum &&
+                                                         pass.taps <= tuning::kMostShortTaps;
+                                                });
 }
 
 bool float_will_do(std::span<const Pass> passes, const Numerics& numerics, double fill,
@@ -133,11 +155,21 @@ void choose_roundings(std::span<const Pass> passes, Numerics& numerics, double f
 
 bool Numerics::has_long_pass() const { return std::ranges::any_of(passes, &PassNumerics::is_long); }
 
-Numerics choose_numerics(std::span<const Pass> passes, double fill, DType source, DType target) {
+Numerics choose_numerics(std::span<const Pass> passes, double fill, const Samples& x, DType target,
+                         Merge merge) {
+  const DType source = x.dtype;
   Numerics numerics;
   numerics.passes.reserve(passes.size());
   for (const Pass& pass : passes) numerics.passes.push_back(measure(pass, target));
   if (std::ranges::none_of(passes, is_filled)) fill = 0;
+  // No kernel transposes 16-bit values, so they are for data whose rows are dense.
+  const bool has_dense_rows = x.strides.empty() || std::abs(x.strides.back()) <= 1;
+  if (has_dense_rows && !merge.takes_root &&
+      shorts_will_do(passes, numerics, fill, source, target)) {
+    numerics.arithmetic = DType::u16;
+    for (PassNumerics& pass : numerics.passes) pass.is_exact = true;
+    return numerics;
+  }
   if (float_will_do(passes, numerics, fill, source, target)) {
     numerics.arithmetic = DType::f32;
   } else {

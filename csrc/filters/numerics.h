@@ -1,8 +1,9 @@
-// How the passes of a filter are summed, so that float is used only where it loses nothing that
-// sums in double would keep.
+// How the passes of a filter are summed, so that a narrower type is used only where it loses
+// nothing that sums in double would keep.
 #pragma once
 
 #include <span>
+#include <type_traits>
 #include <vector>
 
 #include "filters/filter.h"
@@ -25,16 +26,27 @@ struct PassNumerics {
 };
 
 struct Numerics {
-  DType arithmetic = DType::f64;
+  DType arithmetic = DType::f64;  // or f32, or u16
   std::vector<PassNumerics> passes;
 
   bool has_long_pass() const;
 };
 
-Numerics choose_numerics(std::span<const Pass> passes, double fill, DType source, DType target);
+Numerics choose_numerics(std::span<const Pass> passes, double fill, const Samples& x, DType target,
+                         Merge merge);
 
 inline double weight_of(const Pass& pass, Index tap) {
   return static_cast<const double*>(pass.weights.data)[tap * pass.weights.strides[0]];
+}
+
+// A weight or the fill, as a kernel takes it. Integers wrap.
+template <class T>
+T as_arithmetic(double value) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(static_cast<Index>(value));
+  } else {
+    return static_cast<T>(value);
+  }
 }
 
 inline bool is_mean(const Pass& pass) { return pass.weights.data == nullptr; }

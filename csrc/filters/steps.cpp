@@ -19,8 +19,9 @@ void finish_taps(Step<T>& step, double total) {
     std::swap(step.offsets[0], step.offsets[largest - weights.begin()]);
     std::swap(weights[0], *largest);
   }
-  step.weights.assign(weights.begin(), weights.end());
-  step.total = static_cast<T>(total);
+  step.weights.resize(weights.size());
+  std::ranges::transform(weights, step.weights.begin(), as_arithmetic<T>);
+  step.total = as_arithmetic<T>(total);
 }
 
 // The first window that is neither of these.
@@ -74,7 +75,7 @@ void list_taps(Step<T>& step, const Tiling& tiling) {
   }
   step.exact_weights.reserve(step.numerics->taps);
   for (Index tap = 0; tap < count_of(offsets); ++tap) {
-    if (weight_of(pass, tap) == 0 && pass.skips_zeros) continue;
+    if (weight_of(pass, tap) == 0 && (pass.skips_zeros || step.numerics->is_exact)) continue;
     offsets[step.exact_weights.size()] = offsets[tap];
     step.exact_weights.push_back(weight_of(pass, tap));
   }
@@ -107,6 +108,8 @@ std::vector<Step<T>> make_steps(std::span<const Pass> passes, const Numerics& nu
   return steps;
 }
 
+template std::vector<Step<std::uint16_t>> make_steps(std::span<const Pass>, const Numerics&,
+                                                     const Tiling&, DType);
 template std::vector<Step<float>> make_steps(std::span<const Pass>, const Numerics&, const Tiling&,
                                              DType);
 template std::vector<Step<double>> make_steps(std::span<const Pass>, const Numerics&, const Tiling&,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <new>
 
 #include "core/integers.h"
 #include "core/scratch.h"
@@ -79,7 +78,7 @@ void Tiling::choose_line() {
   if (axes.size() == 1) axes.emplace(axes.begin());
 
   Index least_stride = std::abs(axes.back().source_stride);
-  for (int a = 0; a < line() && channels == 1; ++a) {
+  for (int a = 0; a < line() && channels == 1 && item_ >= Index{sizeof(float)}; ++a) {
     const Index stride = std::abs(axes[a].source_stride);
     if (axes[a].source >= kShortestTransposed && stride > 0 && stride < least_stride) {
       transposed = a, least_stride = stride;

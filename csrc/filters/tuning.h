@@ -6,7 +6,7 @@
 namespace convops::cpu::filters::tuning {
 
 // With more taps a pass goes to conv, whose FFT in double is then faster than their sum.
-constexpr Index kMostFloatTaps = 256, kMostDoubleTaps = 128;
+constexpr Index kMostShortTaps = 512, kMostFloatTaps = 256, kMostDoubleTaps = 128;
 // A mean of more values is built from shorter ones, this many at a time.
 constexpr Index kLongestPlainMean = 7, kMeanRadix = 4;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 #include <vector>
 
 #include "conv/tiles/grid.h"
@@ -27,7 +28,9 @@ class WindowMover {
       reads.target = transposes ? spare : window + plane;
       reads.target_pitch = transposes ? height : pitch;
       kernels_.read(reads);
-      if (transposes) transpose<T>({spare, height, reads.rows, height, window + plane, pitch});
+      if constexpr (std::is_floating_point_v<T>) {
+        if (transposes) transpose<T>({spare, height, reads.rows, height, window + plane, pitch});
+      }
     });
   }
 

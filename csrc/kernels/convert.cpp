@@ -14,11 +14,13 @@ namespace {
 // Calls `body` with a value of the type that stores `dtype`.
 template <class T, class Body>
 CONVOPS_INLINE void with_stored_type(DType dtype, const Body& body) {
-  if (dtype == DType::f32) return body(float{});
   if (dtype == DType::u8) return body(std::uint8_t{});
   if (dtype == DType::i8) return body(std::int8_t{});
   if (dtype == DType::u16) return body(std::uint16_t{});
   if (dtype == DType::i16) return body(std::int16_t{});
+  if constexpr (sizeof(T) >= 4) {
+    if (dtype == DType::f32) return body(float{});
+  }
   if constexpr (sizeof(T) == 8) {
     if (dtype == DType::f64) return body(double{});
     if (dtype == DType::u32) return body(std::uint32_t{});
@@ -31,7 +33,7 @@ CONVOPS_INLINE void with_stored_type(DType dtype, const Body& body) {
 
 template <class To, class From>
 CONVOPS_INLINE To converted(From value) {
-  if constexpr (std::is_floating_point_v<To>) {
+  if constexpr (std::is_floating_point_v<To> || std::is_integral_v<From>) {
     return static_cast<To>(value);
   } else if constexpr (sizeof(From) == 4) {
     return static_cast<To>(static_cast<std::int32_t>(value));
@@ -46,22 +48,43 @@ CONVOPS_INLINE To converted(From value) {
 
 template <int N, class From, class To>
 CONVOPS_INLINE void convert(const From* __restrict source, To* __restrict target) {
-  if constexpr (std::is_same_v<From, To>) {
+  if constexpr (sizeof(From) == sizeof(To) && std::is_integral_v<From> == std::is_integral_v<To>) {
     __builtin_memcpy(target, source, N * sizeof(To));
   } else {
     for (int i = 0; i < N; ++i) target[i] = converted<To>(source[i]);
   }
 }
 
-// Calls `body.operator()<N>(i)` for blocks of N elements from i on. A long block fills a vector
-// even with bytes.
+// A long block fills a vector even with bytes.
+constexpr int kLongBlock = kVectorBytes, kShortBlock = 8;
+
+// Calls `body.operator()<N>(i)` for blocks of N elements from i on.
 template <class Body>
 CONVOPS_INLINE void for_each_block(Index count, const Body& body) {
-  constexpr int kLong = kVectorBytes, kShort = 8;
   Index i = 0;
-  for (; i + kLong <= count; i += kLong) body.template operator()<kLong>(i);
-  for (; i + kShort <= count; i += kShort) body.template operator()<kShort>(i);
+  for (; i + kLongBlock <= count; i += kLongBlock) body.template operator()<kLongBlock>(i);
+  for (; i + kShortBlock <= count; i += kShortBlock) body.template operator()<kShortBlock>(i);
   for (; i < count; ++i) body.template operator()<1>(i);
+}
+
+// Converting twice does no harm, so overlapping blocks bring the stores in line with the cache, and
+// end the row.
+template <class From, class To>
+CONVOPS_INLINE void convert_row(const From* source, To* target, Index count) {
+  constexpr int kVector = kVectorBytes / sizeof(To);
+  if (count < kLongBlock) {
+    return for_each_block(count, [&]<int N>(Index i) __attribute__((always_inline)) {
+      convert<N>(source + i, target + i);
+    });
+  }
+  Index i = -reinterpret_cast<std::uintptr_t>(target) % kVectorBytes / sizeof(To);
+  if (i > 0) convert<kVector>(source, target);
+  for (; i + kLongBlock <= count; i += kLongBlock) convert<kLongBlock>(source + i, target + i);
+  if (count - i > kVector) {
+    convert<kLongBlock>(source + count - kLongBlock, target + count - kLongBlock);
+  } else if (i < count) {
+    convert<kVector>(source + count - kVector, target + count - kVector);
+  }
 }
 
 template <class T, class S>
@@ -70,9 +93,7 @@ void read_rows(const RowReads<T> r) {
     const S* source = static_cast<const S*>(r.source) + r.row_offsets[row];
     T* target = r.target + row * r.target_pitch;
     if (r.stride == 1) {
-      for_each_block(r.count, [&]<int N>(Index i) __attribute__((always_inline)) {
-        convert<N>(source + r.source_first + i, target + r.target_first + i);
-      });
+      convert_row(source + r.source_first, target + r.target_first, r.count);
     } else {
       for (Index i = 0; i < r.count; ++i) {
         target[r.target_first + i] = static_cast<T>(source[r.source_first + i * r.stride]);
@@ -112,7 +133,9 @@ CONVOPS_INLINE void merge_block(const T* source, S* target, Merge merge) {
       values[i] = static_cast<S>(static_cast<Wrapping<S>>(values[i]) + target[i]);
     }
   }
-  if (merge.takes_root) take_roots<T>(values);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (merge.takes_root) take_roots<T>(values);
+  }
   convert<N>(values, target);
 }
 
@@ -123,9 +146,7 @@ void write_rows(const RowWrites<T> w) {
     const T* source = w.source + row * w.source_pitch;
     S* target = static_cast<S*>(w.target) + row * w.target_pitch;
     if (w.stride == 1 && !merges) {
-      for_each_block(w.count, [&]<int N>(Index i) __attribute__((always_inline)) {
-        convert<N>(source + i, target + i);
-      });
+      convert_row(source, target, w.count);
     } else if (w.stride == 1) {
       for_each_block(w.count, [&]<int N>(Index i) __attribute__((always_inline)) {
         merge_block<N>(source + i, target + i, w.merge);
@@ -156,6 +177,7 @@ static constexpr ConvertKernels<T> make_table(Tag<ConvertKernels<T>>) {
   return {read<T>, write<T>};
 }
 
+template const ConvertKernels<std::uint16_t>& table();
 template const ConvertKernels<float>& table();
 template const ConvertKernels<double>& table();
 

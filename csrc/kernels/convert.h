@@ -1,5 +1,5 @@
 // Kernels that carry rows between scratch and an array of float32, float64 or any integer type.
-// Scratch of float meets only float32, and integers of 8 and 16 bits.
+// Scratch of uint16_t meets only integers of 8 and 16 bits, and that of float also float32.
 #pragma once
 
 #include "core/array.h"
@@ -26,6 +26,7 @@ struct RowReads {
 };
 
 // How a value joins the result. The steps come in this order, each in the result's own type.
+// Scratch of uint16_t takes no root.
 struct Merge {
   bool squares = false, adds = false, takes_root = false;
 

@@ -32,6 +32,15 @@ CONVOPS_INLINE Vec<T> first_lanes_of(Vec<T> v, Index count) {
   return lane < static_cast<T>(count) ? v : Vec<T>{};
 }
 
+template <class T>
+CONVOPS_INLINE void store_lanes(T* target, Vec<T> v, Index count) {
+  if constexpr (sizeof(T) == 2) {
+    __builtin_memcpy(target, &v, count * sizeof(T));
+  } else {
+    store_first(target, v, count);
+  }
+}
+
 // What follows a sum.
 template <class T>
 class Quotient {
@@ -61,6 +70,36 @@ class Quotient {
   const bool divides_, truncates_;
 };
 
+// A product with the reciprocal, scaled to fill 16 bits and rounded up, and then a shift.
+template <>
+class Quotient<std::uint16_t> {
+ public:
+  explicit Quotient(const TapList<std::uint16_t>& taps)
+      : divides_(taps.divisor > 1),
+        shift_(divides_ ? 31 - __builtin_clz(taps.divisor - 1) : 0),
+        reciprocal_(ceil_div(Index{1} << (16 + shift_), taps.divisor)) {}
+
+  template <int N>
+  CONVOPS_INLINE void apply(Vec<std::uint16_t> (&sums)[N]) const {
+    if (!divides_) return;
+    CONVOPS_UNROLL
+    for (Vec<std::uint16_t>& v : sums) v = high_halves(v) >> shift_;
+  }
+
+ private:
+  // The compiler finds its one instruction for this loop.
+  CONVOPS_INLINE Vec<std::uint16_t> high_halves(Vec<std::uint16_t> v) const {
+    std::uint16_t lanes[kLanes<std::uint16_t>];
+    store(lanes, v);
+    for (std::uint16_t& lane : lanes) lane = std::uint32_t{lane} * reciprocal_ >> 16;
+    return load(lanes);
+  }
+
+  const bool divides_;
+  const int shift_;
+  const std::uint16_t reciprocal_;
+};
+
 // N vectors of sums.
 template <class T, bool Anchored, int N>
 CONVOPS_INLINE void sum_tile(const TapList<T>& taps, const T* source, Vec<T> (&sums)[N]) {
@@ -81,6 +120,8 @@ CONVOPS_INLINE void sum_tile(const TapList<T>& taps, const T* source, Vec<T> (&s
         const Vec<T> x = load(values + v * kLanes<T>);
         if constexpr (Anchored) {
           chain[v] = fma(-weight, anchors[v] - x, chain[v]);
+        } else if constexpr (sizeof(T) == 2) {
+          chain[v] += weight * x;
         } else {
           chain[v] = fma(weight, x, chain[v]);
         }
@@ -109,30 +150,35 @@ CONVOPS_INLINE Vec<T> sum_rows(const TapList<T> taps, const TapRows<T> rows) {
   for (Index row = 0; row < rows.rows; ++row) {
     const T* source = rows.source + row * rows.source_pitch;
     T* target = rows.target + row * rows.target_pitch;
-    Index left = rows.length;
-    // Only the last of the N vectors may be ragged.
-    const auto run_tile = [&]<int N>() __attribute__((always_inline)) {
-      Vec<T> sums[N];
+    if (rows.length < n) {
+      Vec<T> sums[1];
       sum_tile<T, Anchored>(taps, source, sums);
       quotient.apply(sums);
-      Vec<T> probe{};  // overflow here only costs a second look
-      CONVOPS_UNROLL
-      for (int v = 0; v < N; ++v) {
-        if (v < N - 1 || left >= N * n) {
-          store(target + v * n, sums[v]);
-        } else {
-          store_first(target + v * n, sums[v], left - v * n);
-          sums[v] = first_lanes_of<T>(sums[v], left - v * n);
+      store_lanes(target, sums[0], rows.length);
+      if constexpr (Anchored) poison += poison_of(first_lanes_of<T>(sums[0], rows.length));
+      continue;
+    }
+    // A tile that would pass the end of the row moves back, and computes some outputs again.
+    Index done = 0;
+    const auto run_tiles = [&]<int N>() __attribute__((always_inline)) {
+      for (; rows.length - done > (N - 1) * n && rows.length >= N * n; done += N * n) {
+        const Index first = lesser(done, rows.length - N * n);
+        Vec<T> sums[N];
+        sum_tile<T, Anchored>(taps, source + first, sums);
+        quotient.apply(sums);
+        Vec<T> probe = sums[0];  // overflow here only costs a second look
+        CONVOPS_UNROLL
+        for (int v = 0; v < N; ++v) {
+          store(target + first + v * n, sums[v]);
+          if (Anchored && v > 0) probe += sums[v];
         }
-        probe = v == 0 ? sums[v] : probe + sums[v];
+        if constexpr (Anchored) poison += poison_of(probe);
       }
-      if constexpr (Anchored) poison += poison_of(probe);
-      source += N * n, target += N * n, left -= N * n;
     };
-    while (left > (kTileVectors - 1) * n) run_tile.template operator()<kTileVectors>();
-    if (left > 3 * n) run_tile.template operator()<4>();
-    if (left > n) run_tile.template operator()<2>();
-    if (left > 0) run_tile.template operator()<1>();
+    run_tiles.template operator()<kTileVectors>();
+    run_tiles.template operator()<4>();
+    run_tiles.template operator()<2>();
+    run_tiles.template operator()<1>();
   }
   return poison;
 }
@@ -144,11 +190,12 @@ void sum_products(const TapList<T>& taps, const TapRows<T>& rows) {
 
 // The plain sums, in double.
 template <class T>
-Vec<T> sum_exactly(const TapList<T>& taps, const T* source) {
+Vec<T> sum_exactly(const TapList<T>& taps, const T* source, Index count) {
   using Wide = Vector<double, kLanes<T> * sizeof(double)>;
   Wide sum{};
   for (Index t = 0; t < taps.count; ++t) {
-    sum += __builtin_convertvector(load(source + taps.offsets[t]), Wide) * taps.exact_weights[t];
+    sum += __builtin_convertvector(load_first(source + taps.offsets[t], count), Wide) *
+           taps.exact_weights[t];
   }
   return __builtin_convertvector(sum, Vec<T>);
 }
@@ -163,7 +210,7 @@ void mend_non_finite(const TapList<T>& taps, const TapRows<T>& rows) {
       const Index count = lesser(kLanes<T>, rows.length - i);
       const Vec<T> stored = load_first(target, count);
       if (is_clean(poison_of(stored))) continue;
-      Vec<T> sums[] = {sum_exactly(taps, rows.source + row * rows.source_pitch + i)};
+      Vec<T> sums[] = {sum_exactly(taps, rows.source + row * rows.source_pitch + i, count)};
       quotient.apply(sums);
       store_first(target, poison_of(stored) == 0 ? stored : sums[0], count);
     }
@@ -194,10 +241,15 @@ void find_extremes(const T* values, Index count, Extremes<T>& extremes) {
 
 template <class T>
 static constexpr TapKernels<T> make_table(Tag<TapKernels<T>>) {
-  return {kLanes<T>, kTileVectors * kLanes<T>, sum_products<T>, sum_differences<T>,
-          find_extremes<T>};
+  if constexpr (sizeof(T) == 2) {
+    return {kLanes<T>, kTileVectors * kLanes<T>, sum_products<T>, nullptr, nullptr};
+  } else {
+    return {kLanes<T>, kTileVectors * kLanes<T>, sum_products<T>, sum_differences<T>,
+            find_extremes<T>};
+  }
 }
 
+template const TapKernels<std::uint16_t>& table();
 template const TapKernels<float>& table();
 template const TapKernels<double>& table();
 

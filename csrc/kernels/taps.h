@@ -2,11 +2,15 @@
 // number of interleaved channels, and filters with holes.
 #pragma once
 
+#include <cstdint>
+
 #include "core/array.h"
 
 namespace convops {
 
-// Rows of outputs. Whole vectors must be readable at every tap, also at the end of a row.
+// T is float, double, or uint16_t, whose sums wrap and which has only `sum_products`.
+
+// Rows of outputs. If they are shorter than a vector, a whole one must be readable at every tap.
 template <class T>
 struct TapRows {
   const T* source;
@@ -24,7 +28,8 @@ struct TapList {
   // Only `sum_differences` reads these two: the weights before they were rounded, and their sum.
   const double* exact_weights = nullptr;
   T total = 0;
-  // In float, a quotient is only good for truncating, and only if the sum is whole and below 2^21.
+  // In float a quotient is only good for truncating, and only if the sum is whole and below 2^21.
+  // In uint16_t the sum must be below 2^15.
   T divisor = 1;
   bool truncates = false;  // toward zero; the quotient must fit a signed integer of T's size
 };
