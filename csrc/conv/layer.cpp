@@ -113,6 +113,12 @@ Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Ar
   if (layer.padding_mode == PaddingMode::zeros && !layer.is_weight_gradient()) {
     for (int a = 0; a < layer.rank; ++a) drop_idle_taps(layer, a);
   }
+  // Of the 32 copies that a long filter may take, the rest are for converting it and for the parts
+  // of its gradient.
+  constexpr Index kLongFilter = 4096, kSpareCopies = 26;
+  if (layer.taps() > kLongFilter) {
+    layer.spare_bytes = kSpareCopies * layer.weights() * item_size(layer.arithmetic);
+  }
   return layer;
 }
 

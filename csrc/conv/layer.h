@@ -75,7 +75,9 @@ struct Layer {
   bool accumulate = false;
   const ConstantWeights* constant = nullptr;  // null in a slice, which is scheduled for one run
   const Algorithm* in_a_task = nullptr;       // if set, this one runs it, on the calling thread
-  Index staged_bytes = 0;  // held, while this runs, by the layers that it is a part of
+  // The memory that docs/api.md grants a long filter, less what the layers that this is a part of
+  // are holding.
+  Index spare_bytes = 0;
 
   bool transposed() const { return pass == Pass::backward_input; }
   bool is_weight_gradient() const { return pass == Pass::backward_weight; }

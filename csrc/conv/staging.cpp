@@ -92,7 +92,9 @@ void through_buffers(const Layer& layer, const Fill& fill) {
     }
     return count;
   };
-  while (pixels() > greater(1, kStagingBytes / pixel_bytes)) {
+  // A long filter needs boxes as large as itself, or its transforms would be mostly overlap.
+  const Index bytes = greater(kStagingBytes, layer.spare_bytes / kSparePerStaged);
+  while (pixels() > greater(1, bytes / pixel_bytes)) {
     Index& side =
         layer.axes[0].taps == 1 && size[0] > 1 ? size[0] : *std::ranges::max_element(size);
     side = ceil_div(side, 2);
@@ -240,7 +242,7 @@ class Fold {
 void sum_filter_slices(const Layer& layer, Index most_taps) {
   through_buffers(layer, [&](const Box& box, const StagingBuffer& total) {
     Layer part = slice_target(layer, box).sums_into(total.tensor);
-    part.staged_bytes += total.bytes();
+    part.spare_bytes -= total.bytes();
     part.accumulate = true;
     for_each_filter_slice(part, most_taps, run_layer);
   });
@@ -308,7 +310,7 @@ void run_folded(const Layer& layer) {
       part.target.strides = {};  // so that slicing beyond the target forms no pointer there
       part = slice_target(part, padded).sums_into(buffer.tensor);
       part.padding_mode = PaddingMode::zeros;
-      part.staged_bytes += total.bytes() + buffer.bytes();
+      part.spare_bytes -= total.bytes() + buffer.bytes();
       run_layer(part);
       with_arithmetic(layer.arithmetic, [&]<class T>(T) {
         Fold<T>(layer, padded, buffer.tensor, box, total.tensor).run();

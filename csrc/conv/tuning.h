@@ -153,6 +153,7 @@ constexpr Index kFewestTransposed = 4;  // pixels in a line that repay a transpo
 constexpr Index kLongestPlainRow = 4;   // cache lines: longer rows are spread over the cache sets
 // The sums of a layer that runs in parts are held this many bytes at a time.
 constexpr Index kStagingBytes = 2 << 20;
+constexpr Index kSparePerStaged = 6;  // or, if that is more, this part of a layer's spare memory
 // Padding joins the range that it touches if it is this many times shorter, which saves a layer.
 constexpr Index kThinPadding = 4;
 constexpr Index kFoldedChannels = 64;  // of a task that folds interleaved padding
@@ -351,6 +352,10 @@ namespace fft {
 constexpr double kFloor = 50e3;  // slots: no smaller layer repays the set-up
 // A shorter filter leaves too little to save, unless enough channels share each transform.
 constexpr Index kShortestSide = 5, kFewestTaps = 28, kFewestSharing = 4;
+// A filter of more taps repays a wider search: for tiles with a factor of 3 or 5 along its longer
+// sides, and for running in halves, if those gain more than the penalty.
+constexpr Index kHugeFilterTaps = 16384, kShortestOddSide = 16;
+constexpr double kSplitPenalty = 1.25;
 constexpr int kSizesPerAxis = 6;  // powers of two that are tried
 // Bytes of spectra: of the filters in a round, which stay in L3, and of a bundle of windows and a
 // chunk of results, which stay in L2.

@@ -293,6 +293,8 @@ int num_threads() {
 
 void set_num_threads(int count) { thread_limit = std::clamp(count, 1, kMaxThreads); }
 
+double cycles_for(Index threads) { return kCyclesPerThread * threads; }
+
 int threads_for(double cycles) {
   if (this_thread.job != nullptr) return 1;
   return static_cast<int>(std::clamp(cycles / kCyclesPerThread, 1.0, 1.0 * num_threads()));

@@ -39,6 +39,8 @@ class TeamScope {
 
 // How many threads work of about `cycles` cycles on one core deserves. It is 1 inside a task.
 int threads_for(double cycles);
+// The least work that deserves so many.
+double cycles_for(Index threads);
 
 struct Job;
 

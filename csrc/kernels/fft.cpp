@@ -23,28 +23,51 @@ struct Complex {
   }
 };
 
-// The cosine of k / n of a turn, where n divides 32.
+// The cosine of k / n of a turn, by the series of the sine of what that lacks of a quarter.
 constexpr double cosine(int k, int n) {
-  constexpr double kFirst[] = {1,
-                               0.98078528040323044,
-                               0.92387953251128674,
-                               0.83146961230254524,
-                               0.70710678118654752,
-                               0.55557023301960222,
-                               0.38268343236508977,
-                               0.19509032201612827,
-                               0};
-  k = (k + n) % n * (32 / n);
-  k = k > 16 ? 32 - k : k;
-  return k > 8 ? -kFirst[16 - k] : kFirst[k];
+  constexpr long double kQuarterTurn = 1.5707963267948966192313216916397514L;
+  constexpr int kTerms = 16;
+  k = (k % n + n) % n;
+  const long double angle = kQuarterTurn * (n - 4 * lesser(k, n - k)) / n;
+  long double sum = 0, term = angle;
+  for (int i = 1; i <= kTerms; term *= -angle * angle / (2 * i * (2 * i + 1)), ++i) sum += term;
+  return static_cast<double>(sum);
 }
 
-constexpr double sine(int k, int n) { return cosine(k * (32 / n) - 8, 32); }
+constexpr double sine(int k, int n) { return cosine(4 * k - n, 4 * n); }
+
+// The transform of an odd number of vectors. Outputs k and R - k share all their products.
+template <class T, int R>
+CONVOPS_INLINE void odd_butterfly(Complex<T> (&z)[R]) {
+  constexpr int kPairs = R / 2;
+  const Complex<T> first = z[0];
+  Complex<T> sums[kPairs], differences[kPairs];
+  CONVOPS_UNROLL
+  for (int j = 0; j < kPairs; ++j) {
+    sums[j] = z[1 + j] + z[R - 1 - j];
+    differences[j] = z[1 + j] - z[R - 1 - j];
+    z[0] = z[0] + sums[j];
+  }
+  static_for<kPairs>([&]<int K>() __attribute__((always_inline)) {
+    Complex<T> even = first, odd = {};
+    static_for<kPairs>([&]<int J>() __attribute__((always_inline)) {
+      constexpr T kCosine = cosine((J + 1) * (K + 1), R), kSine = sine((J + 1) * (K + 1), R);
+      const Vec<T> c = broadcast(kCosine), s = broadcast(kSine);
+      even = {fma(c, sums[J].re, even.re), fma(c, sums[J].im, even.im)};
+      odd = {fma(s, differences[J].im, odd.re), fma(-s, differences[J].re, odd.im)};
+    });
+    z[1 + K] = even + odd;
+    z[R - 1 - K] = even - odd;
+  });
+}
 
 // The transform of R vectors, lane by lane.
 template <class T, int R>
 CONVOPS_INLINE void butterfly(Complex<T> (&z)[R]) {
-  if constexpr (R > 1) {
+  if constexpr (R > 1 && R % 2 == 1) {
+    odd_butterfly(z);
+  } else if constexpr (R > 1) {
+    constexpr T kDiagonal = cosine(1, 8);
     Complex<T> even[R / 2], odd[R / 2];
     CONVOPS_UNROLL
     for (int k = 0; k < R / 2; ++k) even[k] = z[2 * k], odd[k] = z[2 * k + 1];
@@ -59,7 +82,7 @@ CONVOPS_INLINE void butterfly(Complex<T> (&z)[R]) {
         z[k] = e + o;
         z[k + R / 2] = e - o;
       } else {
-        const Vec<T> c = broadcast(T(cosine(1, 8))), re = o.im + o.re, im = o.im - o.re;
+        const Vec<T> c = broadcast(kDiagonal), re = o.im + o.re, im = o.im - o.re;
         z[k] = {fma(c, re, e.re), fma(c, im, e.im)};
         z[k + R / 2] = {fma(-c, re, e.re), fma(-c, im, e.im)};
       }
@@ -85,7 +108,9 @@ CONVOPS_INLINE void exchange(Vec<T>& a, Vec<T>& b) {
 template <class T, int Gap>
 CONVOPS_INLINE Complex<T> lane_twiddles() {
   return []<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
-    return Complex<T>{{T(cosine(I % Gap, 2 * Gap))...}, {T(sine(-(I % Gap), 2 * Gap))...}};
+    constexpr T kReal[] = {T(cosine(I % Gap, 2 * Gap))...},
+                kImaginary[] = {T(sine(-(I % Gap), 2 * Gap))...};
+    return Complex<T>{{kReal[I]...}, {kImaginary[I]...}};
   }(std::make_integer_sequence<int, kLanes<T>>{});
 }
 
@@ -114,10 +139,9 @@ CONVOPS_INLINE void butterflies_between_lanes(Complex<T> (&z)[R]) {
 
 // Multiplies the vectors from `First` on.
 template <int First, class T, int R>
-CONVOPS_INLINE void apply_twiddles(Complex<T> (&z)[R], const FftStage<T>& stage, Index position) {
-  if (stage.twiddles == nullptr) return;
-  const T* w = stage.twiddles + (position >> stage.shared_bits) * 2 * (R - First);
-  if (stage.shared_bits == 0) {
+CONVOPS_INLINE void apply_twiddles(Complex<T> (&z)[R], const T* w, bool are_vectors) {
+  if (w == nullptr) return;
+  if (are_vectors) {
     CONVOPS_UNROLL
     for (int k = First; k < R; ++k, w += 2 * kLanes<T>) {
       z[k] = z[k] * Complex<T>{load_once(w), load_once(w + kLanes<T>)};
@@ -156,7 +180,12 @@ void run_stage(const FftStage<T> stage, T* re, T* im, Index length, const Job<T>
   constexpr Index kLinesAhead = ceil_div(R * kVectorBytes, 80);
   const Index stride = stage.stride;
   const Vec<T> scale = broadcast(job.scale), bias = broadcast(job.bias);
+  const bool are_vectors = stage.shared == 1;
+  const Index set =
+      stage.twiddles == nullptr ? 0 : 2 * (R - kFirstTwiddle) * (are_vectors ? kLanes<T> : 1);
   for (Index block = 0; block < length; block += R * stride) {
+    const T* twiddles = stage.twiddles;
+    Index next_set = stage.shared;
     for (Index i = 0; i < stride; i += kLanes<T>) {
       if (job.ahead != nullptr) job.ahead->fetch(kLinesAhead);
       Complex<T> z[R];
@@ -164,13 +193,18 @@ void run_stage(const FftStage<T> stage, T* re, T* im, Index length, const Job<T>
       for (int k = 0; k < R; ++k) {
         z[k] = {load_once(re + block + i + k * stride), load_once(im + block + i + k * stride)};
       }
-      if (Inverse && stage.is_last) butterflies_between_lanes<T, true>(z);
-      if (Inverse) apply_twiddles<kFirstTwiddle>(z, stage, i);
+      if (i >= next_set) twiddles += set, next_set = i + stage.shared;
+      if constexpr (Inverse && R % 2 == 0) {
+        if (stage.is_last) butterflies_between_lanes<T, true>(z);
+      }
+      if (Inverse) apply_twiddles<kFirstTwiddle>(z, twiddles, are_vectors);
       if (!Inverse && IsFirst) twist(z);
       butterfly(z);
       if (Inverse && IsFirst) twist(z);
-      if (!Inverse) apply_twiddles<kFirstTwiddle>(z, stage, i);
-      if (!Inverse && stage.is_last) butterflies_between_lanes<T, false>(z);
+      if (!Inverse) apply_twiddles<kFirstTwiddle>(z, twiddles, are_vectors);
+      if constexpr (!Inverse && R % 2 == 0) {
+        if (stage.is_last) butterflies_between_lanes<T, false>(z);
+      }
       CONVOPS_UNROLL
       for (int k = 0; k < R; ++k) {
         if (Inverse && IsFirst) z[k] = {fma(z[k].re, scale, bias), fma(z[k].im, scale, bias)};
@@ -187,9 +221,15 @@ void run_stages(const FftStage<T>* stage, T* re, T* im, Index length, const Job<
   constexpr Index kFitsL1 = 8192 / sizeof(T);
   const auto run = stage->radix == 8   ? run_stage<T, Inverse, IsFirst, 8>
                    : stage->radix == 4 ? run_stage<T, Inverse, IsFirst, 4>
-                                       : run_stage<T, Inverse, IsFirst, 2>;
+                   : stage->radix == 2 ? run_stage<T, Inverse, IsFirst, 2>
+                   : stage->radix == 3 ? run_stage<T, Inverse, IsFirst, 3>
+                                       : run_stage<T, Inverse, IsFirst, 5>;
   if (!Inverse) run(*stage, re, im, length, job);
-  const Index block = greater(stage->stride, lesser(length, kFitsL1));
+  Index block = length;
+  if (length > kFitsL1) {
+    block = stage->stride;
+    while (2 * block <= kFitsL1 && length % (2 * block) == 0) block *= 2;
+  }
   for (Index i = 0; !stage->is_last && i < length; i += block) {
     run_stages<T, Inverse, false>(stage + 1, re + i, im + i, block, job);
   }

@@ -1,4 +1,5 @@
-// Fourier transforms of tiles whose sides are powers of two, and products of their spectra.
+// Fourier transforms of tiles whose sides are 1, 3 or 5 times a power of two, and products of their
+// spectra.
 //
 // A real tile, in C order, is transformed in place as a complex one of half its size: its front
 // half holds the real parts, and its back half the imaginary ones. Along the axis that is thus
@@ -19,13 +20,13 @@ namespace convops {
 // the butterflies between the lanes of each vector.
 template <class T>
 struct FftStage {
-  int radix;  // 2, 4 or 8
+  int radix;  // 2, 4 or 8, or except in the last stage 3 or 5
   Index stride;
   // Real and imaginary factors for outputs 1 to radix - 1, and in the first stage for output 0 too,
-  // or null if all are 1. Each set serves 2^shared_bits elements in a row; if that is one, a factor
+  // or null if all are 1. Each set serves `shared` elements in a row; if that is one, a factor
   // is a vector.
   const T* twiddles;
-  int shared_bits;
+  Index shared;
   bool is_last;
 };
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _cpu
-from .._base.dtypes import FLOAT64
+from .._base.dtypes import FLOAT64, DType, is_integer
 from .._base.types import Array
 
 
@@ -47,6 +47,11 @@ STORE, ADD = Merge(), Merge(adds=True)
 # Pass of csrc/filters/filter.h: the spans, the weights along one axis or None for a mean,
 # and whether zero weights are outside the window. A named tuple would slow a small call.
 FilterPass = tuple[Sequence[Span], Array, bool]
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether it is one of the two float types that filters neither read nor write."""
+    return dtype.itemsize == 2 and not is_integer(dtype)
 
 
 def as_weights(weights: Array) -> Array:

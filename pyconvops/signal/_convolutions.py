@@ -10,7 +10,8 @@ from .._base.dtypes import FLOAT32, FLOAT64, DType, is_integer
 from .._base.types import Array, Shape
 from .._ops.filters import Extension
 from ._operands import as_signal
-from ._plans import Convolution, Plan
+from ._plans import Plan
+from ._runners import Convolution
 
 _MODES = ("full", "valid", "same")
 _BOUNDARIES = {
@@ -41,7 +42,8 @@ def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Ar
 def correlate(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Array:
     """Like `convolve`, with `in2` reversed and conjugated."""
     a, b = as_signal("in1", in1), as_signal("in2", in2)
-    return _plan(a.shape, b.shape, a.dtype, b.dtype, mode, method).run(a, _adjoint(b))
+    plan = _plan(a.shape, b.shape, a.dtype, b.dtype, mode, method)
+    return plan.run(a, plan.adjoint(b))
 
 
 def fftconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Array:
@@ -85,12 +87,7 @@ def correlate2d(
     """
     a, b = as_signal("in1", in1), as_signal("in2", in2)
     plan = _plan_2d(a.shape, b.shape, a.dtype, b.dtype, mode, boundary, True)
-    return plan.run(a, _adjoint(b), _as_fill(fillvalue, plan.convolution))
-
-
-def _adjoint(b: Array) -> Array:
-    flipped = b[(..., *[slice(None, None, -1)] * b.ndim)]
-    return np.asarray(flipped.conj()) if b.dtype.kind == "c" else flipped
+    return plan.run(a, plan.adjoint(b), _as_fill(fillvalue, plan.convolution))
 
 
 @cached
@@ -101,7 +98,7 @@ def _plan(a: Shape, b: Shape, a_type: DType, b_type: DType, mode: Any, method: A
     is_direct = _as_flag("method", method, ("auto", "direct", "fft")) == "direct"
     first, shape = _kept_outputs(a, b, mode, range(len(a)))
     dtype = np.result_type(a_type, b_type)
-    return Plan(Convolution(a, b, first, shape, dtype, is_direct=is_direct))
+    return Plan(Convolution(a, b, a_type, b_type, first, shape, dtype, is_direct=is_direct))
 
 
 @cached
@@ -117,7 +114,9 @@ def _float_plan(a: Shape, b: Shape, a_type: DType, b_type: DType, mode: Any, axe
     dtypes = [a_type, b_type]
     if convolved:  # if not, SciPy only multiplies
         dtypes = [FLOAT32, *(FLOAT64 if is_integer(dtype) else dtype for dtype in dtypes)]
-    return Plan(Convolution(a, b, first, shape, np.result_type(*dtypes), paired=paired))
+    return Plan(
+        Convolution(a, b, a_type, b_type, first, shape, np.result_type(*dtypes), paired=paired)
+    )
 
 
 @cached
@@ -136,7 +135,9 @@ def _plan_2d(
     if dtype.kind == "b" or dtype == np.float16:
         raise ValueError(f"in1 and in2 cannot both be bool or float16, got {a_type} and {b_type}")
     takes_fill = mode != "valid" and _BOUNDARIES[boundary] is Extension.CONSTANT
-    return Plan(Convolution(a, b, first, shape, dtype, extension, takes_fill=takes_fill))
+    return Plan(
+        Convolution(a, b, a_type, b_type, first, shape, dtype, extension, takes_fill=takes_fill)
+    )
 
 
 def _check_ranks(a: Shape, b: Shape) -> None:
@@ -178,7 +179,9 @@ def _kept_outputs(
             "For 'valid' mode, one must be at least as large as the other in every dimension; "
             f"got shapes {a} and {b}"
         )
-    full = [n if axis in paired else max(n + k - 1, 0) for axis, (n, k) in enumerate(zip(a, b))]
+    full = [max(n + k - 1, 0) for n, k in zip(a, b, strict=True)]
+    for axis in paired:
+        full[axis] = a[axis]
     valid = [abs(n - k) + 1 for n, k in zip(a, b, strict=True)]
     if mode == "valid":
         shape = tuple(valid[axis] if axis in convolved else full[axis] for axis in range(len(a)))

@@ -13,7 +13,7 @@ from .._base.arguments import as_int, as_number, as_real, show
 from .._base.dtypes import FLOAT32, FLOAT64, is_integer
 from .._base.geometry import MAX_POSITION
 from .._base.types import Array
-from .._ops.filters import Extension, Polyphase
+from .._ops.filters import Extension, Polyphase, is_half
 from ._operands import as_signal
 
 _MODES = {extension.name.lower(): extension for extension in Extension}
@@ -115,7 +115,7 @@ def _resample(x: Array, h: Array, axis: int, length: int, problem: Polyphase) ->
     if not (x.size and y.size):
         y[...] = 0
         return y
-    if x.itemsize == 2 and not is_integer(x.dtype):
+    if is_half(x.dtype):
         x = x.astype(FLOAT32)
     h = h.astype(dtype if h.dtype.kind == "c" else y.real.dtype, copy=False)
     flat = prod(outer), -1, prod(inner)

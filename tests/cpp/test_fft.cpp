@@ -81,6 +81,12 @@ void check_transforms() {
     check_transform<T>({outer, 1, 2 * lanes}, 3);
     check_transform<T>({1, outer, 2 * lanes}, 3);
   }
+  for (const Index odd : {3, 5}) {
+    for (const Index twos : {4 * lanes, Index{4096}}) check_transform<T>({odd * twos}, 1);
+    check_transform<T>({4 * odd, lanes}, 2);
+    check_transform<T>({64, 2 * odd * lanes}, 2);
+    check_transform<T>({8 * odd, 2 * (8 - odd), 2 * odd * lanes}, 3);
+  }
 }
 
 TEST(transforms) {
@@ -194,6 +200,24 @@ TEST(uneven_data) {
   }
 }
 
+// Under full padding, one tile may hold the outputs of an axis but not all the zeros of its window.
+TEST(windows_that_wrap_around) {
+  Random random("wrap");
+  for (int i = 0; i < repeats(40); ++i) {
+    const Context context(text("case ", i));
+    Geometry g{1, 1, 1, 1};
+    const Index axes = 1 + i % 3, reach = axes == 1 ? 400 : axes == 2 ? 24 : 9;
+    for (Index a = 0; a < axes; ++a) {
+      const Index taps = random.between(reach / 2 + 1, reach);
+      g.axes.push_back({random.between(reach / 2 + 1, reach), taps, taps - 1 - i % 2, taps - 1});
+    }
+    ConvCase c = plain_case(g, i % 4 == 0 ? DType::f64 : DType::f32, Layout::c_order);
+    c.data = random.pick({Data::normal, Data::non_finite});
+    check_fft(c);
+    check_local_error(g, Pass::forward, c.arithmetic, random);
+  }
+}
+
 TEST(many_tiles_and_rounds) {
   const std::vector<Geometry> geometries{
       {1, 1, 1, 1, {same(150, 15), same(170, 15)}},
@@ -216,7 +240,7 @@ TEST(many_tiles_and_rounds) {
   }
 }
 
-TEST(more_taps_than_a_tile_holds) {
+TEST(a_huge_filter) {
   ConvCase c = plain_case({1, 1, 1, 1, {{70100, 70000}}}, DType::f32, Layout::c_order);
   c.data = Data::normal;
   c.bias = c.w;

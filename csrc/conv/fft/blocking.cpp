@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "conv/fft/marks.h"
 #include "conv/fft/transform.h"
@@ -24,10 +25,22 @@ Index how_many_fit(double budget, double each, Index most) {
   return static_cast<Index>(std::clamp(budget / each, 1.0, 1.0 * most));
 }
 
+// Whether one box can take a whole axis, because the part of its window that wraps around the tile
+// is zero padding, and meets zero padding there.
+bool wraps_harmlessly(const Layer& layer, int a, Index length) {
+  const Axis& axis = layer.axes[a];
+  if (axis.stride > 1 || axis.dilation > 1 || layer.padding_mode != PaddingMode::zeros)
+    return false;
+  const Index leading = layer.transposed() ? axis.taps - 1 + axis.origin : -axis.origin;
+  const Index overhang = axis.target + axis.taps - 1 - length;
+  return leading + axis.source <= length && overhang <= leading && axis.target <= length;
+}
+
 // The most steps whose window fits `length` positions.
 Index steps_in(const Layer& layer, int a, Index length) {
   const Axis& axis = layer.axes[a];
   if (axis.taps == 1) return length;
+  if (wraps_harmlessly(layer, a, length)) return axis.target;
   const Index reach = (axis.taps - 1) * axis.dilation;
   const Index dense = layer.transposed() ? length - ceil_div(reach, axis.stride)
                                          : floor_div(length - reach - 1, axis.stride) + 1;
@@ -41,6 +54,7 @@ class TileSearch {
         steps_(step_counts(layer)),
         phases_(phase_count(layer)),
         item_(item_size(layer.arithmetic)),
+        limit_(kMemoryLimit + layer.spare_bytes),
         lanes_(with_arithmetic(layer.arithmetic,
                                []<class T>(T) { return kernels<FftKernels<T>>().lanes; })) {}
 
@@ -52,41 +66,66 @@ class TileSearch {
  private:
   // Tries the lengths of axis `a` from the shortest, until one box covers it.
   void search(int a, Index points, Index boxes) {
-    if (a == layer_.rank) return consider(points / 2, boxes);
+    if (a == layer_.rank) {
+      if (points % kSmallestTile == 0) consider(points / 2, boxes);
+      return;
+    }
     const bool pointwise = layer_.axes[a].taps == 1 && a != layer_.inner();
     const bool halved = points == 1 && !pointwise;
-    const Index least = a == layer_.inner() ? greater(lanes_, kSmallestTile / points)
-                        : halved            ? kShortestHalvedSide
-                                            : 1;
-    Index length = power_of_two_from(greater(least, window_extent(layer_, a, 1)));
-    for (int i = 0; i < kSizesPerAxis + halved && length <= kMemoryLimit / points;
-         ++i, length *= 2) {
-      trial_.tile[a] = length;
-      trial_.box[a] = lesser(steps_[a], steps_in(layer_, a, length));
-      search(a + 1, points * length, boxes * ceil_div(steps_[a], trial_.box[a]));
-      if (pointwise || trial_.box[a] == steps_[a]) return;
+    const Index least = a == layer_.inner()
+                            ? greater(lanes_, kSmallestTile / std::gcd(points, kSmallestTile))
+                        : halved ? kShortestHalvedSide
+                                 : 1;
+    const Index taps = layer_.axes[a].taps, window = greater(least, window_extent(layer_, a, 1));
+    // An odd factor needs a butterfly after it, in each half of a halved side.
+    const Index odd_unit = (halved ? 4 : 2) * (a == layer_.inner() ? lanes_ : 1);
+    const bool takes_odd = layer_.taps() > kHugeFilterTaps && taps >= kShortestOddSide;
+    Index power = power_of_two_from(window);
+    for (int i = 0; i < kSizesPerAxis + halved && power / 2 <= limit_ / points; ++i, power *= 2) {
+      for (const Index length : {power / 8 * 5, power / 4 * 3, power}) {
+        const bool is_odd = length < power;
+        if (is_odd && (!takes_odd || length % odd_unit != 0 || length < window)) continue;
+        trial_.tile[a] = length;
+        trial_.box[a] = lesser(steps_[a], steps_in(layer_, a, length));
+        search(a + 1, points * length, boxes * ceil_div(steps_[a], trial_.box[a]));
+        if (pointwise || trial_.box[a] == steps_[a]) return;
+      }
     }
   }
 
-  // In bytes, for one thread that takes one target channel at a time and meets an uneven box.
-  double least_memory(Index points, double spectrum_bytes) const {
-    const double sources = layer_.source_channels, filters = sources * phases_;
-    // An uneven box keeps its window and its sums beside their spectra.
-    const double tiles = filters + 2 * (sources + phases_), twiddles = 1;
+  // In bytes, for a thread that takes one target channel at a time and meets an uneven box.
+  double thread_memory(Index points, double spectrum_bytes) const {
+    // It keeps its window and its sums beside their spectra, of which a lone one is used in place.
+    const double sources = layer_.source_channels;
+    const bool in_place =
+        sources * layer_.target_channels * phases_ == 1 && !layer_.is_weight_gradient();
+    const double tiles = 2 * (sources + phases_) - in_place;
     // It has two sets of marks for each phase, and three more.
     const double marks = (2 * phases_ + 3) * Marks::bytes_for(2 * points);
-    return (tiles + twiddles) * spectrum_bytes + marks + layer_.staged_bytes;
+    const Axis& inner = layer_.axes[layer_.inner()];
+    const double row_strips =
+        lesser(inner.taps, ceil_div(inner.taps * inner.dilation, lanes_) + phases_ * inner.stride);
+    const double strips =
+        layer_.taps() / inner.taps * row_strips * (lanes_ * item_ + 2 * sizeof(Index));
+    return tiles * spectrum_bytes + marks + strips;
   }
 
   void consider(Index points, Index boxes) {
     const double bytes = 2.0 * item_ * points + 2 * kCacheLine;  // of a spectrum, with its gaps
     const double sources = layer_.source_channels, filters = sources * phases_;
-    const double spare = kMemoryLimit - least_memory(points, bytes);
+    const double twiddles = 1.0 * item_ * std::reduce(trial_.tile.begin(), trial_.tile.end());
+    const double own = thread_memory(points, bytes);
+    const double spare = limit_ - own - filters * bytes - twiddles;
     if (spare < 0) return;
 
     const Index all_targets = layer_.target_channels;
     const double budget = std::min(kFilterBytes, filters * bytes + spare);
     const Index held = how_many_fit(budget, filters * bytes, layer_.groups * all_targets);
+    // Each further thread brings its own limit, and takes the rest from what the filters have left.
+    const double left = spare - std::max(budget - filters * bytes, 0.0);
+    trial_.most_threads = own > kMemoryLimit ? how_many_fit(left + own - kMemoryLimit,
+                                                            own - kMemoryLimit, kMaxThreads)
+                                             : kMaxThreads;
     trial_.boxes = boxes;
     trial_.groups = greater(1, held / all_targets);
     trial_.targets = even_part(all_targets, held);
@@ -136,7 +175,9 @@ class TileSearch {
 
   const Layer& layer_;
   const Point steps_;
-  const Index phases_, item_, lanes_;
+  const Index phases_, item_;
+  const double limit_;  // in bytes, on one thread
+  const Index lanes_;
   FftBlocking trial_, best_;
 };
 

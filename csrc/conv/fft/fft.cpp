@@ -9,8 +9,6 @@ namespace {
 using namespace tuning::fft;
 
 constexpr int kMostAxes = 3;  // that the filter may span
-// A tile for more would not fit the bound on memory.
-constexpr Index kMostFftTaps = 1 << 16;
 
 bool applies(const Layer& layer) {
   const Point taps = layer.lengths(&Axis::taps);
@@ -20,19 +18,26 @@ bool applies(const Layer& layer) {
          std::ranges::count_if(taps, [](Index n) { return n > 1; }) <= kMostAxes;
 }
 
-// Of the best tile. A filter that runs in parts counts as its halves.
-double tile_slots(const Layer& layer) {
-  if (layer.taps() > kMostFftTaps) {
-    const Point taps = layer.lengths(&Axis::taps);
-    const int a = static_cast<int>(std::ranges::max_element(taps) - taps.begin());
-    return 2 * tile_slots(layer.slice_taps(a, 0, ceil_div(taps[a], 2)));
-  }
+struct Split {
+  Index most_taps;
+  double slots;
+};
+
+// Under the bound on memory, the halves of a huge filter may fill their tiles much better than the
+// whole does.
+Split best_split(const Layer& layer) {
   const FftBlocking blocking = choose_fft_blocking(layer);
-  return blocking.exists() ? blocking.slots : kNever;
+  const Split whole{layer.taps(), blocking.exists() ? blocking.slots : kNever};
+  if (layer.taps() <= kHugeFilterTaps) return whole;
+  const Point taps = layer.lengths(&Axis::taps);
+  const int a = static_cast<int>(std::ranges::max_element(taps) - taps.begin());
+  const Split parts = best_split(layer.slice_taps(a, 0, ceil_div(taps[a], 2)));
+  const double slots = 2 * kSplitPenalty * parts.slots;
+  return slots < whole.slots ? Split{parts.most_taps, slots} : whole;
 }
 
 double estimate(const CostModel& m) {
-  return m.costs.fft * tile_slots(m.layer) + m.costs.fft_weight * m.weights;
+  return m.costs.fft * best_split(m.layer).slots + m.costs.fft_weight * m.weights;
 }
 
 SchedulePtr schedule(const Layer& layer, double cycles) {
@@ -42,11 +47,12 @@ SchedulePtr schedule(const Layer& layer, double cycles) {
 
 }  // namespace
 
-constexpr Algorithm kFft{.name = "fft",
-                         .applies = applies,
-                         .estimate = estimate,
-                         .schedule = schedule,
-                         .most_taps = [](const Layer&) { return kMostFftTaps; },
-                         .floor = kFloor};
+constexpr Algorithm kFft{
+    .name = "fft",
+    .applies = applies,
+    .estimate = estimate,
+    .schedule = schedule,
+    .most_taps = [](const Layer& layer) { return best_split(layer).most_taps; },
+    .floor = kFloor};
 
 }  // namespace convops::cpu

@@ -27,14 +27,15 @@ std::shared_ptr<PackedWeights<T>> FilterSpectra<T>::shared_form(const Layer& lay
   // The spectra depend on the tile, and on the phase and the place in it that a sweep gives each
   // tap.
   FormKey key = start_key(FormKind::spectra, layer);
-  const Sweep sweep(layer, blocking.box);
+  const Sweep sweep(layer, blocking.box, Sweep::removed, Sweep::unlisted);
   for (int a = 0; a < layer.rank; ++a) {
     if (blocking.tile[a] == 1 && layer.axes[a].taps == 1 && sweep.phase_counts[a] == 1) continue;
-    const std::vector<Sweep::AxisTap>& taps = sweep.axis_taps[a];
-    key.insert(key.end(),
-               {blocking.tile[a], layer.axes[a].taps, sweep.phase_counts[a], count_of(taps)});
-    for (const Sweep::AxisTap& tap : taps)
-      key.insert(key.end(), {tap.index, tap.phase, tap.offset});
+    const TapSpacing spacing = tap_spacing(layer, a);
+    key.insert(key.end(), {blocking.tile[a], layer.axes[a].taps, sweep.phase_counts[a],
+                           spacing.index, spacing.offset, count_of(sweep.runs[a])});
+    for (const auto& [first, count] : sweep.runs[a]) {
+      key.insert(key.end(), {first.index, first.phase, first.offset, count});
+    }
   }
   const Index columns = layer.groups * layer.target_channels * phase_count(layer);
   const TileRow<T> row(columns * layer.source_channels, volume(blocking.tile, layer.rank) / 2);
@@ -77,36 +78,42 @@ void FilterSpectra<T>::fill(T* data, double cycles) {
   });
 }
 
-// Calls `body(pixel, weight)` for each tap of one filter.
+// Calls `body(line, weights)` for the taps of one filter.
 template <class T>
 template <class Body>
-void FilterSpectra<T>::for_each_weight(Index column, Index source, const Body& body) const {
+void FilterSpectra<T>::for_each_line(Index column, Index source, const Body& body) const {
   const Index channel = column / phases_;
   const T* weights = filter_of<T>(layer_, groups.begin + channel / targets.count,
                                   targets.begin + channel % targets.count, source);
-  const Sweep::Phase& phase = sweep_.phases[column % phases_];
-  for (Index t = phase.first_tap; t < phase.first_tap + phase.taps; ++t) {
-    body(sweep_.taps[t].pixel, weights[sweep_.taps[t].weight]);
-  }
+  sweep_.for_each_tap_line(sweep_.phases[column % phases_],
+                           [&](const Sweep::TapLine& line) { body(line, weights); });
 }
 
 template <class T>
 void FilterSpectra<T>::measure_column(Index column) const {
-  T peak = 0;
-  for (Index source = 0; source < sources_; ++source) {
-    for_each_weight(column, source, [&](Index, T w) { peak = std::max(peak, std::abs(w)); });
-  }
-  scales()[column] = std::ldexp(T{1}, exponent_of(peak));
-  const double factor = 1 / scales()[column];
-  double sum = 0, squares = 0;
-  for (Index source = 0; source < sources_; ++source) {
-    for_each_weight(column, source, [&](Index, T w) {
-      const double scaled = std::abs(w) * factor;
-      sum += scaled;
-      squares += scaled * scaled;
-    });
-  }
-  sharpnesses()[column] = sum == 0 ? 0 : std::sqrt(squares) / sum;
+  struct Norms {
+    double peak = 0, sum = 0, squares = 0;
+  };
+  const auto measure = [&](double factor) {
+    Norms total;
+    for (Index source = 0; source < sources_; ++source) {
+      for_each_line(column, source, [&](const Sweep::TapLine line, const T* weights) {
+        Norms norms = total;  // a copy, which stays in registers
+        for (Index i = 0; i < line.count; ++i) {
+          const double size = std::abs(weights[line[i].weight]) * factor;
+          norms = {std::max(norms.peak, size), norms.sum + size, norms.squares + size * size};
+        }
+        total = norms;
+      });
+    }
+    return total;
+  };
+  Norms norms = measure(1);
+  const int exponent = exponent_of(static_cast<T>(norms.peak));
+  scales()[column] = std::ldexp(T{1}, exponent);
+  constexpr int kLargestSafeToSquare = 400;
+  if (std::abs(exponent) > kLargestSafeToSquare) norms = measure(1 / scales()[column]);
+  sharpnesses()[column] = norms.sum == 0 ? 0 : std::sqrt(norms.squares) / norms.sum;
 }
 
 template <class T>
@@ -115,7 +122,10 @@ void FilterSpectra<T>::transform_filter(Index column, Index source) const {
   std::fill_n(tile, fft_.points, T{0});
   std::fill_n(tile + row_.imaginary, fft_.points, T{0});
   const T factor = 1 / scales()[column];
-  for_each_weight(column, source, [&](Index pixel, T w) { tile[row_.place(pixel)] = w * factor; });
+  for_each_line(column, source, [=, row = row_](const Sweep::TapLine line, const T* weights) {
+    for (Index i = 0; i < line.count; ++i)
+      tile[row.place(line[i].pixel)] = weights[line[i].weight] * factor;
+  });
   fft_.forward(row_, tile);
 }
 

@@ -63,7 +63,7 @@ class FilterSpectra {
   void measure_column(Index column) const;
   void transform_filter(Index column, Index source) const;
   template <class Body>
-  void for_each_weight(Index column, Index source, const Body& body) const;
+  void for_each_line(Index column, Index source, const Body& body) const;
 
   const Layer& layer_;
   const Sweep& sweep_;

@@ -10,7 +10,7 @@ Footprint::Footprint(const Layer& layer, const Sweep& sweep)
     : layer_(layer), sweep_(sweep), combs_(sweep.phases.size()) {
   for (int a = 0; a < sweep.rank; ++a) {
     const Index spacing = tap_spacing(layer, a).offset;
-    for (const auto& [first, count] : sweep.tap_runs(layer, a, layer.axes[a].taps)) {
+    for (const auto& [first, count] : sweep.runs[a]) {
       axis_combs_[a].push_back({.axis = a,
                                 .phase = first.phase,
                                 .offset = first.offset,

@@ -56,6 +56,7 @@ class Footprint {
     for (Index line = 0; line < lesser(comb->spacing, steps); ++line) {
       const auto has_witness = [&](Index slice) {
         const Index at = pixel + (comb->offset + line + slice * comb->spacing) * pitch;
+        if (at >= sweep_.window) return false;  // where a window wraps around, it reads zeros
         return comb == last ? is_witness(at) : is_covered(comb + 1, last, size, at, is_witness);
       };
       const Index outputs = comb->spacing == 1 ? steps : ceil_div(steps - line, comb->spacing);

@@ -87,22 +87,23 @@ class Worker {
                     {group * layer_.target_channels + targets.begin, targets.count});
   }
 
-  // An even box joins the bundle, and an uneven one waits. A NaN or an infinity would fill its
-  // tile, so a box that meets one is summed directly.
+  // An even box joins the bundle, and an uneven one waits. What an infinity gives depends on
+  // the sign of each weight, so a box that meets one is summed directly.
   void read_and_sort(Index group, const Box& box) {
     WindowTiles<T>& windows = bundle_.windows;
     const Index window = count_of(even_);
     windows.read(window, box, {group * sources_, sources_});
     const Magnitude<T> magnitude = measure(window);
     const T sharpness = round_.filters.sharpness(group);
-    if (!is_finite(magnitude) || std::isnan(sharpness)) return sum_directly(group, box);
+    if (std::isinf(magnitude.peak) || std::isnan(sharpness)) return sum_directly(group, box);
 
     const TileRow<T> row = windows.row();
     const T *tile = windows.front(window, 0), least = least_witness(layer_, magnitude, sharpness);
     const auto is_witness = [&](Index pixel) {
       return has_witness(tile + row.place(pixel), sources_, row.pitch, least);
     };
-    if (is_moderate(magnitude) && round_.footprint.is_covered(box, is_witness)) {
+    if (!has_nan(magnitude) && is_moderate(magnitude) &&
+        round_.footprint.is_covered(box, is_witness)) {
       windows.transform(window, sources_, prefetcher_.lookahead());
       even_.push_back(box);
     } else {
@@ -182,7 +183,7 @@ class OverlapSave final : public Schedule {
         const FilterSpectra<T> filters(layer, sweep, fft, groups, targets, shared_.get(), cycles);
         const Round<T> round{layer, blocking_, sweep, fft, footprint, filters};
         const RoundTasks tasks(layer, blocking_, groups);
-        run_tasks<Worker<T>>(tasks.count(), cycles, round, tasks);
+        run_tasks<Worker<T>>(tasks.count(), blocking_.capped(cycles), round, tasks);
       });
     });
   }

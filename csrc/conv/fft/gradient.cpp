@@ -110,8 +110,9 @@ class Worker {
       T* tile = &spectra_[i * row_.pitch];
       shared_.fft.inverse(row_, tile);
       T* filter = shared_.totals.part(part) + (targets.begin * sources_ + i) * taps;
-      for (const Sweep::Tap& tap : shared_.sweep.taps)
+      shared_.sweep.for_each_tap(shared_.sweep.phases[0], [&](const Sweep::Tap& tap) {
         filter[tap.index] = tile[row_.place(tap.pixel)];
+      });
       if (!kernels<RowKernels<T>>().all_finite(filter, taps)) finite_ = false;
     }
   }
@@ -150,7 +151,8 @@ class FftGradient final : public Schedule {
   bool attempt(const Layer& layer) const {
     const Attempt<T> shared(layer, blocking_, block_);
     std::atomic<bool> finite = true;
-    run_tasks<Worker<T>>(layer.groups * shared.blocks * blocking_.parts, cycles_, shared, &finite);
+    run_tasks<Worker<T>>(layer.groups * shared.blocks * blocking_.parts, blocking_.capped(cycles_),
+                         shared, &finite);
     if (finite) shared.totals.add_up();
     return finite;
   }

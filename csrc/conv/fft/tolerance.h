@@ -15,8 +15,8 @@
 namespace convops::cpu {
 
 template <class T>
-bool is_finite(const Magnitude<T>& tile) {
-  return std::isfinite(tile.peak) && !std::isnan(tile.energy);
+bool has_nan(const Magnitude<T>& tile) {
+  return std::isnan(tile.energy);
 }
 
 // Whether a finite tile can be transformed as it is, far from overflow and underflow.

@@ -10,7 +10,8 @@
 namespace convops::cpu {
 namespace {
 
-int log2_of(Index power) { return std::countr_zero(static_cast<std::uint64_t>(power)); }
+// How many times a number can be halved.
+int twos_in(Index n) { return std::countr_zero(static_cast<std::uint64_t>(n)); }
 
 // The powers of e^(-2 pi i / n), each the product of two entries of short tables. That is exact to
 // a few units in double's last place, and calls sin and cos only about 2 sqrt(n) times.
@@ -20,7 +21,8 @@ class RootsOfUnity {
     double re, im;
   };
 
-  explicit RootsOfUnity(Index n) : fine_bits_(log2_of(n) / 2) {
+  explicit RootsOfUnity(Index n)
+      : fine_bits_(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(n - 1))) / 2) {
     const auto root = [n](Index k) {
       const double angle = -2 * std::numbers::pi * k / n;
       return Root{std::cos(angle), std::sin(angle)};
@@ -79,18 +81,20 @@ void Fft<T>::add_axis_stages(Index length, Index pitch, T*& twiddles) {
   const RootsOfUnity roots(turn);
   for (Index span = length; span > width;) {
     constexpr int kBitsOfLargestRadix = 3;
-    const int bits = log2_of(span / width), radix = 1 << even_part(bits, kBitsOfLargestRadix);
+    const int bits = twos_in(span / width), odd_factor = static_cast<int>(span / width >> bits);
+    const int radix = odd_factor > 1 ? odd_factor : 1 << even_part(bits, kBitsOfLargestRadix);
     const Index step = turn / span, twist = stages_.empty() ? 1 : 0;
     span /= radix;
     stages_.push_back({.radix = radix,
                        .stride = span * pitch,
                        .twiddles = span > 1 ? twiddles : nullptr,
-                       .shared_bits = log2_of(pitch),
+                       .shared = pitch,
                        .is_last = false});
     for (Index first = 0; span > 1 && first < span; first += width) {
       for (Index k = 1 - twist; k < radix; ++k, twiddles += 2 * width) {
         for (Index lane = 0; lane < width; ++lane) {
-          const auto [re, im] = roots[(first + lane) * (k * step - twist) & (turn - 1)];
+          const Index power = (first + lane) * (k * step - twist);
+          const auto [re, im] = roots[power < 0 ? power + turn : power];
           twiddles[lane] = static_cast<T>(re);
           twiddles[width + lane] = static_cast<T>(im);
         }

@@ -10,7 +10,7 @@
 namespace convops::cpu {
 
 // Tiles in a row: their front halves, or real parts, and then their back halves, or imaginary
-// parts. Their lengths are powers of two, so gaps keep them out of each other's cache sets.
+// parts. Their lengths hold large powers of two, so gaps keep them out of each other's cache sets.
 template <class T>
 struct TileRow {
   static constexpr Index kPage = 4096 / sizeof(T), kGap = kCacheLine / sizeof(T);
@@ -31,7 +31,7 @@ struct TileRow {
   Index half, pitch, imaginary;
 };
 
-// A tile has at least this many values, which fill a few of the widest vectors.
+// A tile has a multiple of this many values, which fill a few of the widest vectors.
 constexpr Index kSmallestTile = 128;
 // Its outermost side above 1 is halved, and must leave a butterfly.
 constexpr Index kShortestHalvedSide = 4;
@@ -39,7 +39,8 @@ constexpr Index kShortestHalvedSide = 4;
 template <class T>
 class Fft {
  public:
-  // The sides are powers of two, and the innermost is at least a vector.
+  // The innermost side is at least a vector. Each is a power of two, or 3 or 5 times one that
+  // leaves a butterfly after the odd one.
   Fft(const Point& tile, int rank);
 
   // These take the front half of a tile in the row.

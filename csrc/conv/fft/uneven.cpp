@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "conv/fft/tolerance.h"
@@ -51,7 +52,9 @@ void UnevenBoxes<T>::run(const Box& box, Index group, Range chunk, Lookahead* ah
   }
   set_budgets();
   read(box);
-  const bool even = remove_outliers_until_even(box);
+  const bool had_nans = has_nan(magnitude_);
+  if (had_nans) remove_nans();
+  const bool even = (had_nans && is_even(box)) || remove_outliers_until_even(box);
   add_outliers();
   if (magnitude_.peak > 0) {
     for (Index p = 0; p < phases_; ++p) round_.footprint.mark_outputs(box, p, open_[p]);
@@ -88,6 +91,28 @@ void UnevenBoxes<T>::measure() {
   magnitude_ = {};
   kernels_.measure(window(0), sources_ * pitch_, magnitude_);
   least_witness_ = least_witness(layer_, magnitude_, round_.filters.sharpness(group_));
+}
+
+template <class T>
+void UnevenBoxes<T>::remove_nans() {
+  values_ = all_;
+  for (Index s = 0; s < sources_; ++s) {
+    spare_.clear();
+    kernels_.mark(window(s), pixels_, 0, spare_.data());
+    kernels_.scale_marked(window(s), pixels_, spare_.data(), 1, window(s));
+    values_.intersect(spare_);
+  }
+  for (Index p = 0; p < phases_; ++p) {
+    Marks& spoiled = witnessed_[p];
+    spoiled = all_;
+    spoiled.remove(values_);
+    round_.footprint.to_readers(p, spoiled, spare_);
+    for (Index t = 0; t < chunk_.count; ++t) {
+      spoiled.for_each(
+          [sum = sums(t, p)](Index i) { sum[i] = std::numeric_limits<T>::quiet_NaN(); });
+    }
+  }
+  measure();
 }
 
 template <class T>
@@ -202,7 +227,9 @@ void UnevenBoxes<T>::add_directly(const std::vector<Marks>& outputs) {
     for (Index s = 0; s < sources_; ++s) {
       for (Index p = 0; p < phases_; ++p) {
         const Strips<T> strips = strips_.of(filter(t, s), p);
-        outputs[p].for_each([&](Index i) { sums(t, p)[i] += sum_window(strips, window(s) + i); });
+        outputs[p].for_each([&](Index i) {
+          sums(t, p)[i] += sum_window(strips_before(strips, pixels_ - i), window(s) + i);
+        });
       }
     }
   }

@@ -1,10 +1,11 @@
 // Computes boxes that one transform would blur, such as those with an outlier or a silence.
 //
-// First, if the largest values are few, they leave the window and their products are added
-// directly. Then the outputs are settled level by level. A transform settles those that have a
-// witness. What the others do not read is dropped, which takes all the witnesses with it, so the
-// next transform errs less. Outputs that are too few to repay a transform are summed directly, and
-// those that read only zeros never have a witness.
+// NaNs leave the window at once, and go straight to the outputs that read them. If the largest
+// values are few, they leave the window and their products are added directly. Then the outputs are
+// settled level by level. A transform settles those that have a witness. What the others do not
+// read is dropped, which takes all the witnesses with it, so the next transform errs less. Outputs
+// that are too few to repay a transform are summed directly, and those that read only zeros never
+// have a witness.
 #pragma once
 
 #include <vector>
@@ -21,7 +22,7 @@ class UnevenBoxes {
   // It overwrites the bundle's tiles.
   UnevenBoxes(const Round<T>& round, Bundle<T>& bundle);
 
-  // The box's window and the group's weights must be finite.
+  // The box's window holds no infinity, and the group's weights are finite.
   void run(const Box& box, Index group, Range chunk, Lookahead* ahead);
 
  private:
@@ -42,6 +43,7 @@ class UnevenBoxes {
   void set_budgets();
   void read(const Box& box);
   void measure();
+  void remove_nans();
   bool is_even(const Box& box) const;
   bool remove_outliers_until_even(const Box& box);
   bool remove_outliers();

@@ -10,7 +10,7 @@ namespace convops::cpu {
 // The same layer, with the memory orders in which its operands are best moved as planes.
 Layer for_planes(Layer layer, const FftBlocking& blocking);
 
-// A sweep whose windows are filled up to the tile with zeros.
+// A sweep whose windows are filled up to the tile with zeros, or lose the zeros that do not fit.
 Sweep tiled_sweep(const Layer& layer, const FftBlocking& blocking);
 
 // The tiles of some channels of a bundle of windows, by window and then by channel.

@@ -30,7 +30,7 @@ Columns::Columns(const Layer& layer, const Sweep& sweep, int axis, Index channel
   weight_step_ = spacing.index * (dense ? tap_pitch : layer.filter.strides[axis]) * weight_pitch;
 
   std::vector<Index> heights(taps);  // of the column that starts at each tap
-  for (const Sweep::TapRun& run : sweep.tap_runs(layer, axis, slides ? kMaxColumnHeight : 1)) {
+  for (const Sweep::TapRun& run : sweep.tap_runs(axis, slides ? kMaxColumnHeight : 1)) {
     heights[run.first.index] = run.count;
   }
   columns_.reserve(all_taps * layer.source_channels);

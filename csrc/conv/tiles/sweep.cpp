@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
-#include <tuple>
+#include <utility>
 
 #include "conv/tuning.h"
 
@@ -78,8 +78,12 @@ TapSpacing tap_spacing(const Layer& layer, int a) {
   return {layer.transposed() ? -index : index, axis.dilation / common};
 }
 
-Sweep::Sweep(const Layer& layer, const Point& size, Strides strides)
-    : rank(layer.rank), size(size), steps(step_counts(layer)) {
+Sweep::Sweep(const Layer& layer, const Point& size, Strides strides, Listing listing)
+    : rank(layer.rank),
+      size(size),
+      steps(step_counts(layer)),
+      filter_pitch_(dense_strides(layer.lengths(&Axis::taps), rank)),
+      filter_strides_(layer.filter.strides) {
   for (int a = 0; a < rank; ++a) {
     phase_counts[a] = phase_count(layer, a);
     box_counts_[a] = ceil_div(steps[a], size[a]);
@@ -89,13 +93,18 @@ Sweep::Sweep(const Layer& layer, const Point& size, Strides strides)
     const bool keeps_stride =
         strides == kept && !layer.transposed() && axis.dilation == 1 && axis.stride <= axis.taps;
     step_pitch[a] = keeps_stride ? axis.stride : 1;
+    spacings_[a] = tap_spacing(layer, a);
     lay_out_axis(layer, a, keeps_stride);
   }
   boxes = volume(box_counts_, rank);
   window = volume(extent, rank);
   pitch = dense_strides(extent, rank);
   for (int a = 0; a < rank; ++a) step_pitch[a] *= pitch[a];
-  list_taps(layer);
+  list_phases();
+  if (listing == unlisted) return;
+  taps.reserve(layer.taps());
+  for (const Phase& phase : phases)
+    for_each_tap(phase, [&](const Tap& tap) { taps.push_back(tap); });
 }
 
 void Sweep::lay_out_axis(const Layer& layer, int a, bool keeps_stride) {
@@ -103,93 +112,96 @@ void Sweep::lay_out_axis(const Layer& layer, int a, bool keeps_stride) {
   const Index step = layer.transposed() || keeps_stride ? 1 : axis.stride;
   const Index length =
       keeps_stride ? (size[a] - 1) * axis.stride + 1 : size[a];  // that a tap reads
-  std::vector<AxisTap>& list = axis_taps[a];
-  list.reserve(axis.taps);
-  for (Index t = 0; t < axis.taps; ++t) {
-    const Index position = t * axis.dilation + axis.origin;
-    if (!layer.transposed()) {
-      list.push_back({.index = t,
-                      .phase = 0,
-                      .offset = 0,
-                      .family = step == 1 ? 0 : t * axis.dilation % step,
-                      .start = position});
-    } else if (const Index phase = floor_mod(position, axis.stride); phase < phase_counts[a]) {
-      list.push_back({.index = t,
-                      .phase = phase,
-                      .offset = 0,
-                      .family = 0,
-                      .start = -floor_div(position, axis.stride)});
-    }
+  std::vector<Stretch>& all = stretches[a];
+  std::vector<TapRun>& list = runs[a];
+  if (axis.stride == 1 && axis.dilation <= length) {  // one run, however many the taps
+    const Index reach = (axis.taps - 1) * axis.dilation;
+    extent[a] = reach + length;
+    all.push_back({layer.transposed() ? -axis.origin - reach : axis.origin, 1, extent[a]});
+    list.push_back(
+        {{.index = layer.transposed() ? axis.taps - 1 : 0, .phase = 0, .offset = 0}, axis.taps});
+    return;
   }
-  if (layer.transposed()) std::reverse(list.begin(), list.end());
-  const auto sort_by = [&](Index AxisTap::* key) {
-    if (axis.stride == 1) return;
-    std::sort(list.begin(), list.end(), [&](const AxisTap& p, const AxisTap& q) {
-      return std::tie(p.*key, p.start) < std::tie(q.*key, q.start);
-    });
+  std::vector<Index> latest_run(phase_counts[a], -1);
+  Index base = 0;
+
+  // The taps come in the order of the positions that they read, and share a stretch where those
+  // meet.
+  const auto add_tap = [&](Index index, Index phase, Index start, bool may_share) {
+    if (!may_share || start - all.back().start > all.back().count * step) {
+      base = extent[a];
+      all.push_back({start, step, 0});
+    }
+    const Index distance = start - all.back().start;
+    const Index offset = base + (step == 1 ? distance : distance / step);
+    extent[a] = offset + length;
+    all.back().count = extent[a] - base;
+
+    if (latest_run[phase] >= 0) {
+      auto& [first, count] = list[latest_run[phase]];
+      if (index == first.index + count * spacings_[a].index &&
+          offset == first.offset + count * spacings_[a].offset) {
+        ++count;
+        return;
+      }
+    }
+    latest_run[phase] = count_of(list);
+    list.push_back({{.index = index, .phase = phase, .offset = offset}, 1});
   };
 
-  // Taps of one family share a stretch where the positions that they read meet.
-  if (!layer.transposed()) sort_by(&AxisTap::family);
-  std::vector<Stretch>& all = stretches[a];
-  Index base = 0, family = -1;
-  for (AxisTap& tap : list) {
-    if (tap.family != family || tap.start - all.back().start > all.back().count * step) {
-      base = extent[a];
-      family = tap.family;
-      all.push_back({tap.start, step, 0});
+  if (layer.transposed()) {
+    for (Index t = axis.taps - 1; t >= 0; --t) {
+      const Index position = t * axis.dilation + axis.origin,
+                  steps = floor_div(position, axis.stride);
+      const Index phase = position - steps * axis.stride;
+      if (phase < phase_counts[a]) add_tap(t, phase, -steps, !all.empty());
     }
-    tap.offset = base + (tap.start - all.back().start) / step;
-    extent[a] = tap.offset + length;
-    all.back().count = extent[a] - base;
+    std::ranges::sort(
+        list, {}, [](const TapRun& run) { return std::pair(run.first.phase, run.first.offset); });
+  } else {
+    // Only taps that are a period apart read the same positions modulo the stride.
+    const Index period = step == 1 ? 1 : spacings_[a].index;
+    for (Index first = 0; first < lesser(period, axis.taps); ++first) {
+      for (Index t = first; t < axis.taps; t += period) {
+        add_tap(t, 0, t * axis.dilation + axis.origin, t > first);
+      }
+    }
   }
   if (list.empty()) {
     all.push_back({0, step, size[a]});
     extent[a] = size[a];
   }
-  if (layer.transposed()) sort_by(&AxisTap::phase);
 }
 
-void Sweep::list_taps(const Layer& layer) {
-  const Point filter_pitch = dense_strides(layer.lengths(&Axis::taps), rank);
+std::span<const Sweep::TapRun> Sweep::runs_in(int a, Index phase) const {
+  return std::ranges::equal_range(runs[a], phase, {},
+                                  [](const TapRun& run) { return run.first.phase; });
+}
+
+void Sweep::list_phases() {
   phases.reserve(volume(phase_counts, rank));
-  taps.reserve(layer.taps());
+  Index first_tap = 0;
   for_each_position(phase_counts, rank, [&](const Point& position) {
-    const AxisTap* first[kMaxAxes];
     Point counts = {};
     for (int a = 0; a < rank; ++a) {
-      const auto range = std::ranges::equal_range(axis_taps[a], position[a], {}, &AxisTap::phase);
-      first[a] = axis_taps[a].data() + (range.begin() - axis_taps[a].begin());
-      counts[a] = static_cast<Index>(range.size());
+      for (const TapRun& run : runs_in(a, position[a])) counts[a] += run.count;
     }
-    phases.push_back({position, count_of(taps), volume(counts, rank)});
-    for_each_position(counts, rank, [&](const Point& which) {
-      Tap tap{0, 0, 0};
-      for (int a = 0; a < rank; ++a) {
-        const AxisTap& along = first[a][which[a]];
-        tap.index += along.index * filter_pitch[a];
-        tap.weight += along.index * layer.filter.strides[a];
-        tap.pixel += along.offset * pitch[a];
-      }
-      taps.push_back(tap);
-    });
+    phases.push_back({position, first_tap, volume(counts, rank)});
+    first_tap += phases.back().taps;
   });
 }
 
-std::vector<Sweep::TapRun> Sweep::tap_runs(const Layer& layer, int a, Index longest) const {
-  const TapSpacing spacing = tap_spacing(layer, a);
-  const std::vector<AxisTap>& list = axis_taps[a];
-  const auto follows = [&](const AxisTap& p, const AxisTap& q) {
-    return q.phase == p.phase && q.index - p.index == spacing.index &&
-           q.offset - p.offset == spacing.offset;
-  };
-  std::vector<TapRun> runs;
-  for (Index begin = 0, end = 0; begin < count_of(list); begin = end) {
-    for (++end; end < count_of(list) && follows(list[end - 1], list[end]);) ++end;
-    const Index length = even_part(end - begin, longest);
-    for (Index i = begin; i < end; i += length) runs.push_back({list[i], lesser(length, end - i)});
+std::vector<Sweep::TapRun> Sweep::tap_runs(int a, Index longest) const {
+  std::vector<TapRun> parts;
+  for (const auto& [first, count] : runs[a]) {
+    for_each_part({0, count}, even_part(count, longest), [&, first = first](Range part) {
+      parts.push_back({{.index = first.index + part.begin * spacings_[a].index,
+                        .phase = first.phase,
+                        .offset = first.offset + part.begin * spacings_[a].offset},
+                       part.count});
+    });
   }
-  return runs;
+  return parts;
 }
 
 Box Sweep::box(Index index) const {

@@ -9,6 +9,7 @@
 // Strides and dilations are thus dealt with once, as the window is filled.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "conv/tiles/grid.h"
@@ -57,19 +58,28 @@ class Sweep {
     Index index;   // in the filter
     Index phase;   // that it adds to
     Index offset;  // in the window
-    Index family;  // its source position modulo the stride, if the window is sorted by that
-    Index start;   // the source position that it reads at step 0
   };
   struct Tap {
     Index index;   // in a C-order filter
     Index weight;  // offset in the layer's filter
     Index pixel;   // offset in the window
   };
+  // Evenly spaced taps along the innermost axis.
+  struct TapLine {
+    Tap first, step;
+    Index count;
+
+    Tap operator[](Index i) const {
+      return {first.index + i * step.index, first.weight + i * step.weight,
+              first.pixel + i * step.pixel};
+    }
+  };
   struct Phase {
     Point position;
     Index first_tap, taps;
   };
 
+  // Taps of one phase that have their axis's spacing.
   struct TapRun {
     AxisTap first;
     Index count;
@@ -78,10 +88,25 @@ class Sweep {
   // Kernels that broadcast their source can step over positions. For them a stride that leaves no
   // gaps is kept, and the window is a plain copy.
   enum Strides { removed, kept };
-  Sweep(const Layer& layer, const Point& size, Strides strides = removed);
+  // The list of taps is six times the size of a filter, so one as large as the data goes without.
+  enum Listing { listed, unlisted };
+  Sweep(const Layer& layer, const Point& size, Strides strides = removed, Listing listing = listed);
 
-  // The taps of axis `a`, by phase, in runs of at most `longest` that have the axis's spacing.
-  std::vector<TapRun> tap_runs(const Layer& layer, int a, Index longest) const;
+  // Calls `body(line)` for the taps of a phase, in rising order of their pixels.
+  template <class Body>
+  void for_each_tap_line(const Phase& phase, const Body& body) const {
+    visit_taps(0, phase.position, {0, 0, 0}, body);
+  }
+  // Likewise `body(tap)`.
+  template <class Body>
+  void for_each_tap(const Phase& phase, const Body& body) const {
+    for_each_tap_line(phase, [&](const TapLine line) {
+      for (Index i = 0; i < line.count; ++i) body(line[i]);
+    });
+  }
+
+  // The runs of axis `a`, cut to at most `longest` taps.
+  std::vector<TapRun> tap_runs(int a, Index longest) const;
 
   Box box(Index index) const;
   // How far along the source a box's window lies from the first.
@@ -97,14 +122,32 @@ class Sweep {
   Point step_pitch = {};  // in the window: the pitch, unless a stride is kept
   Index boxes = 1, window = 1;
   std::vector<Stretch> stretches[kMaxAxes];  // of the window of the first box
-  std::vector<AxisTap> axis_taps[kMaxAxes];  // by phase, family and offset
+  std::vector<TapRun> runs[kMaxAxes];        // by phase and offset
   std::vector<Phase> phases;
   std::vector<Tap> taps;  // by phase
 
  private:
   void lay_out_axis(const Layer& layer, int a, bool keeps_stride);
-  void list_taps(const Layer& layer);
+  void list_phases();
 
+  template <class Body>
+  void visit_taps(int a, const Point& phase, const Tap& outer, const Body& body) const {
+    for (const auto& [first, count] : runs_in(a, phase[a])) {
+      const auto [index, offset] = spacings_[a];
+      const TapLine line{
+          .first = {outer.index + first.index * filter_pitch_[a],
+                    outer.weight + first.index * filter_strides_[a],
+                    outer.pixel + first.offset * pitch[a]},
+          .step = {index * filter_pitch_[a], index * filter_strides_[a], offset * pitch[a]},
+          .count = count};
+      if (a == rank - 1) body(line);
+      for (Index i = 0; a < rank - 1 && i < count; ++i) visit_taps(a + 1, phase, line[i], body);
+    }
+  }
+  std::span<const TapRun> runs_in(int a, Index phase) const;
+
+  TapSpacing spacings_[kMaxAxes] = {};
+  Point filter_pitch_, filter_strides_;
   Point box_counts_ = {}, target_lengths_ = {};
   Point source_steps_ = {};  // the source positions from one step to the next
 };

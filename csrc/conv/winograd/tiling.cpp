@@ -124,7 +124,7 @@ WinogradTiling::WinogradTiling(const Layer& layer, const Sweep& sweep, const Win
     const TapSpacing along = tap_spacing(layer, a);
     spacing[a] = along.offset;
     tap_strides[a] = along.index * filter_pitch[a];
-    runs[a] = sweep.tap_runs(layer, a, shape.longest[a]);
+    runs[a] = sweep.tap_runs(a, shape.longest[a]);
     run_counts[a] = count_of(runs[a]);
   }
   Index points = 0;
