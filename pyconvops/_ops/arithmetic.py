@@ -10,7 +10,6 @@ from .._arrays.device import Device
 from .._base.activations import NO_ACTIVATION, Activation
 from .._base.dtypes import DType, is_complex
 from .._base.types import Array
-from .copies import Cast
 from .elementwise import Elementwise, Operation
 from .op import Op, Term
 
@@ -66,7 +65,6 @@ add = Arithmetic("add")
 subtract = Arithmetic("subtract")
 multiply = Arithmetic("multiply")
 divide = Arithmetic("divide")
-power = Arithmetic("power")
 negative = _Negative("negative")
 exp = Arithmetic("exp")
 log = Arithmetic("log")
@@ -75,32 +73,28 @@ _equal = Arithmetic("equal")
 _conjugate = Arithmetic("conjugate")
 
 
-def _is_zero(x: Term) -> Term:
+def is_zero(x: Term) -> Term:
     return _equal(x, 0)  # CuPy's logical_not takes no complex numbers
 
 
-def _chain(gy: Term, derivative: Term, op: Arithmetic = multiply) -> Term:
+def chain(gy: Term, derivative: Term, op: Arithmetic = multiply) -> Term:
     """A complex gradient is the Hermitian adjoint, as the layers' gradients are."""
     return op(gy, _conjugate(derivative) if is_complex(gy.dtype) else derivative)
 
 
-# One rule for each operand. Those of power keep 0 ** 0 and log(0) from turning a 0 into NaN.
+# One rule for each operand.
 _RULES: dict[Op, tuple[Callable[..., Term], ...]] = {
     add: (lambda gy, y, a, b: gy, lambda gy, y, a, b: gy),
     subtract: (lambda gy, y, a, b: gy, lambda gy, y, a, b: negative(gy)),
-    multiply: (lambda gy, y, a, b: _chain(gy, b), lambda gy, y, a, b: _chain(gy, a)),
+    multiply: (lambda gy, y, a, b: chain(gy, b), lambda gy, y, a, b: chain(gy, a)),
     divide: (
-        lambda gy, y, a, b: _chain(gy, b, divide),
-        lambda gy, y, a, b: negative(_chain(gy, divide(y, b))),
-    ),
-    power: (
-        lambda gy, y, a, b: _chain(gy, multiply(b, power(a, subtract(add(b, _is_zero(b)), 1)))),
-        lambda gy, y, a, b: _chain(gy, multiply(y, log(add(Cast(y.dtype)(a), _is_zero(a))))),
+        lambda gy, y, a, b: chain(gy, b, divide),
+        lambda gy, y, a, b: negative(chain(gy, divide(y, b))),
     ),
     negative: (lambda gy, y, a: negative(gy),),
-    exp: (lambda gy, y, a: _chain(gy, y),),
-    sqrt: (lambda gy, y, a: _chain(gy, add(y, y), divide),),
-    log: (lambda gy, y, a: _chain(gy, a, divide),),
+    exp: (lambda gy, y, a: chain(gy, y),),
+    sqrt: (lambda gy, y, a: chain(gy, add(y, y), divide),),
+    log: (lambda gy, y, a: chain(gy, a, divide),),
     _equal: (lambda gy, y, a, b: None, lambda gy, y, a, b: None),
     _conjugate: (lambda gy, y, a: _conjugate(gy),),
 }

@@ -6,14 +6,16 @@ from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 
+from .._arrays.devices import HOST
 from .._arrays.transfers import download
 from .._base.arguments import as_bool, as_int, is_sequence, show
-from .._base.dtypes import FLOAT64, DType, is_integer
+from .._base.dtypes import FLOAT64, DType, is_float, is_integer
 from .._base.errors import ShapeError
 from .._base.types import Array, IntsLike, Result, Shape
-from .._ops.arithmetic import add, divide, multiply, negative, power, subtract
+from .._ops.arithmetic import add, divide, multiply, negative, subtract
 from .._ops.nodes import Node
 from .._ops.op import Call
+from .._ops.powers import Power, has_formula, power
 from .._ops.shapes import Reshape, Slice, Transpose
 from .._ops.sums import Sum
 from ._backward import backward
@@ -164,7 +166,10 @@ class Variable(Recorded):
         return evaluate(matmul(other, self))
 
     def __pow__(self, other: Any) -> "Variable":
-        if type(other) in (int, float) and other == 2 and not is_integer(self.dtype):
+        is_number = type(other) in (int, float)
+        if is_number and has_formula(other) and is_float(self.dtype) and self._spec.device is HOST:
+            return evaluate(Power(exponent=other)(self, other))
+        if is_number and other == 2 and not is_integer(self.dtype):
             return self * self
         return evaluate(power(self, other))
 

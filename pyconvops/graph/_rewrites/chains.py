@@ -1,29 +1,19 @@
 """Run each chain of elementwise ops on the host as one formula, in one threaded pass."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..._arrays.devices import HOST
 from ..._arrays.specs import filled
 from ..._base.dtypes import DType, arithmetic_type, is_float
 from ..._cpu import MAX_FORMULA_OPERANDS, MAX_INSTRUCTIONS
-from ..._ops.arithmetic import power, sqrt
 from ..._ops.elementwise import Elementwise
 from ..._ops.formula import Formula, Symbol
 from ..._ops.fused import Fused
 from ..._ops.nodes import Node, constant_node
+from ..._ops.powers import Power, has_formula, power_formula, raised
 from .._graph import Graph
 from .cleanup import number_of
-
-# The powers that have a short formula, which gives what NumPy's does at zeros and infinities too.
-_POWERS: dict[float | None, Callable[[Symbol], Symbol]] = {
-    0.5: lambda x: Symbol(sqrt, [x]),
-    -1: lambda x: 1 / x,
-    2: lambda x: x * x,
-    3: lambda x: x * x * x,
-}
-_LONGEST_POWER = 2  # instructions
 
 
 @dataclass(eq=False)
@@ -39,7 +29,9 @@ class _Chain:
         """Put the node before the others, if the kernels have room for it."""
         operands = (self.operands - {node}) | set(node.operands)
         instructions = self.instructions + _length(node)
-        numbers = self.numbers + (node.op == power)
+        numbers = self.numbers
+        if isinstance(node.op, Power):
+            numbers += len(power_formula(_exponent(node))[1])
         if len(operands) + numbers > MAX_FORMULA_OPERANDS or instructions > MAX_INSTRUCTIONS:
             return False
         self.nodes.append(node)
@@ -76,8 +68,8 @@ def _is_fusable(node: Node) -> bool:
         return False
     if not all(is_float(x.dtype) for x in (node, *node.operands)):
         return False
-    if op == power:
-        return number_of(node.operands[1]) in _POWERS and node.shape == node.operands[0].shape
+    if isinstance(op, Power):
+        return has_formula(number_of(node.operands[1])) and node.shape == node.operands[0].shape
     return isinstance(op, Fused) or op.instruction is not None
 
 
@@ -88,7 +80,13 @@ def _kind(node: Node) -> tuple[tuple[int, ...], DType]:
 def _length(node: Node) -> int:
     if isinstance(node.op, Fused):
         return len(node.op.formula.steps)
-    return _LONGEST_POWER if node.op == power else 1
+    return len(power_formula(_exponent(node))[0].steps) if isinstance(node.op, Power) else 1
+
+
+def _exponent(node: Node) -> float:
+    exponent = number_of(node.operands[1])
+    assert exponent is not None
+    return exponent
 
 
 def _as_one_node(chain: _Chain) -> Node:
@@ -109,7 +107,7 @@ def _as_one_node(chain: _Chain) -> Node:
 def _symbol(node: Node, operands: list[Symbol]) -> Symbol:
     if isinstance(node.op, Fused):
         return node.op.formula.values(operands)[-1]
-    if node.op == power:
-        return _POWERS[number_of(node.operands[1])](operands[0])
+    if isinstance(node.op, Power):
+        return raised(operands[0], _exponent(node))
     assert isinstance(node.op, Elementwise)
     return Symbol(node.op, operands)
