@@ -15,8 +15,8 @@ namespace {
 // The earlier of two equal estimates wins. Those with a floor come last, to be spared estimating.
 constexpr const Algorithm* kAlgorithms[] = {
     &kGemmChannels,    &kGemmPixels, &kDotProducts, &kDotWindows, &kStencilPixels,
-    &kStencilChannels, &kWinograd4,  &kWinograd5,   &kWinograd6,  &kWinograd7,
-    &kWinograd8,       &kWinograd9,  &kFft,
+    &kStencilChannels, &kGemmTaps,   &kWinograd4,   &kWinograd5,  &kWinograd6,
+    &kWinograd7,       &kWinograd8,  &kWinograd9,   &kFft,
 };
 
 constexpr tuning::Costs kFittedCosts;
@@ -24,7 +24,10 @@ constexpr tuning::Costs kFittedCosts;
 thread_local const Algorithm* forced = nullptr;
 
 double slots_of(const Algorithm& algorithm, const CostModel& model) {
-  return algorithm.applies(model.layer) ? algorithm.estimate(model) : kNever;
+  if (!algorithm.applies(model.layer)) return kNever;
+  // A layer with too many phases runs in slices, and each of those is scheduled as it comes.
+  const double slices = std::ceil(model.phases / algorithm.most_phases);
+  return algorithm.estimate(model) + (slices > 1 ? slices * model.costs.slice : 0);
 }
 
 }  // namespace

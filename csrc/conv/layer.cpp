@@ -1,5 +1,6 @@
 #include "conv/layer.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
@@ -54,6 +55,17 @@ void drop_idle_taps(Layer& layer, int a) {
   if (first >= end || end - first == axis.taps) return;
   layer = layer.slice_taps(a, first, end - first);
   if (end - first == 1) layer.axes[a].dilation = 1;
+}
+
+// A pointwise layer's input gradient is its forward pass with the weights transposed. The
+// algorithms expect C order, so weights that are stored transposed take the other pass's part.
+void follow_transposed_weights(Layer& layer) {
+  const Array filter = filter_array(layer);
+  const bool is_transposed = filter.shape[0] > 1 && filter.shape[1] > 1 &&
+                             std::abs(filter.strides[0]) < std::abs(filter.strides[1]);
+  if (!is_transposed || layer.groups > 1 || !std::ranges::all_of(layer.axes, is_pointwise)) return;
+  layer.pass = layer.transposed() ? Pass::forward : Pass::backward_input;
+  layer.padding_mode = PaddingMode::zeros;
 }
 
 const void* advance(const void* data, Index count, DType dtype) {
@@ -113,6 +125,7 @@ Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Ar
   if (layer.padding_mode == PaddingMode::zeros && !layer.is_weight_gradient()) {
     for (int a = 0; a < layer.rank; ++a) drop_idle_taps(layer, a);
   }
+  if (!layer.is_weight_gradient()) follow_transposed_weights(layer);
   return layer;
 }
 

@@ -109,7 +109,8 @@ struct Layer {
 };
 
 // x, w and y are the convolution's operands or their gradients, whichever the pass has. Except in
-// a weight gradient, the layer lacks the outer taps that meet only zero padding.
+// a weight gradient, the layer lacks the outer taps that meet only zero padding. A pointwise
+// layer with transposed weights may get the other one of the two passes that read them.
 Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Array& w,
                  const Array& y);
 

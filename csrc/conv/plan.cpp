@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "conv/algorithms.h"
+#include "conv/orders.h"
 #include "conv/scheduler.h"
 #include "conv/tiles/reader.h"
 #include "core/float_mode.h"
@@ -12,6 +13,7 @@
 #include "core/scratch.h"
 #include "core/threads.h"
 #include "elementwise/elementwise.h"
+#include "elementwise/reorder.h"
 #include "kernels/rows.h"
 
 namespace convops::cpu {
@@ -68,15 +70,19 @@ Roles roles_in(Pass pass, const Array& result, const Array& first, const Array& 
 }
 
 enum class Route {
-  no_terms,  // the epilogue runs on zeros
-  fused,     // the algorithm runs the epilogue
-  unfused,   // the algorithm leaves its sums in scratch, and the epilogue runs on those
+  no_terms,   // the epilogue runs on zeros
+  fused,      // the algorithm runs the epilogue
+  unfused,    // the algorithm leaves its sums in scratch, and the epilogue runs on those
+  reordered,  // the same, and the epilogue's values are then transposed into the result
 };
 
-Route choose_route(DType arithmetic, const Roles& roles, const Array& result,
+Route choose_route(DType arithmetic, Pass pass, const ConvArrays& arrays,
                    const Epilogue& epilogue) {
+  const Array& result = arrays.result;
+  const Roles roles = roles_in(pass, result, arrays.first, arrays.second);
   // An empty x still has padding, which the other arrays meet.
   if (result.size() == 0 || roles.w.size() == 0 || roles.y.size() == 0) return Route::no_terms;
+  if (pass != Pass::backward_weight && lies_across_tiles(result)) return Route::reordered;
   const Array& residual = epilogue.residual;
   const bool kernels_can_add = residual.dtype == arithmetic && result.dtype == arithmetic &&
                                have_same_strides(result, residual) &&
@@ -111,12 +117,13 @@ class ConvPlan::State {
         std::shared_ptr<SharedWeights> weights, const Algorithm* in_a_task)
       : signature{.arrays = arrays, .epilogue = epilogue},
         arithmetic_(problem.arithmetic),
-        route_(choose_route(arithmetic_, roles_in(pass, arrays.result, arrays.first, arrays.second),
-                            arrays.result, epilogue)) {
+        route_(choose_route(arithmetic_, pass, arrays, epilogue)) {
     if (route_ == Route::no_terms) return;
     const Array result =
         route_ == Route::fused ? arrays.result : dense_like(arrays.result, nullptr, arithmetic_);
-    const auto [x, w, y] = roles_in(pass, result, arrays.first, arrays.second);
+    operands_ = in_fast_orders(pass, arrays);
+    copies_operands_ = !signature.matches(operands_);
+    const auto [x, w, y] = roles_in(pass, result, operands_.first, operands_.second);
     layer_ = make_layer(problem, pass, x, w, y);
     layer_.in_a_task = in_a_task;
     first_weight_ = static_cast<char*>(layer_.filter.data) - static_cast<char*>(w.data);
@@ -140,19 +147,26 @@ class ConvPlan::State {
   }
 
   void run(const ConvArrays& arrays, const Epilogue& epilogue) const {
+    if (!copies_operands_) return run_route(arrays, epilogue);
+    const StandIn first(arrays.first, operands_.first), second(arrays.second, operands_.second);
+    run_route({arrays.result, first.read(), second.read()}, epilogue);
+  }
+
+  const Signature signature;
+
+ private:
+  void run_route(const ConvArrays& arrays, const Epilogue& epilogue) const {
     switch (route_) {
       case Route::no_terms:
         return run_on_zeros(arrays.result, epilogue);
       case Route::fused:
         return run_fused(arrays, epilogue);
       case Route::unfused:
+      case Route::reordered:
         return run_unfused(arrays, epilogue);
     }
   }
 
-  const Signature signature;
-
- private:
   // The planned layer, on these arrays.
   Layer layer_on(const Array& result, const ConvArrays& arrays) const {
     const auto [x, w, y] = roles_in(layer_.pass, result, arrays.first, arrays.second);
@@ -187,11 +201,17 @@ class ConvPlan::State {
     const Scratch<char> room(arrays.result.size() * item_size(arithmetic_));
     const Array sums = dense_like(arrays.result, room.data(), arithmetic_);
     schedule_->run(layer_on(sums, arrays));
-    apply_epilogue(arithmetic_, sums, arrays.result, epilogue);
+    if (route_ == Route::unfused) return apply_epilogue(arithmetic_, sums, arrays.result, epilogue);
+    Epilogue in_place = epilogue, storing;
+    storing.accumulate = std::exchange(in_place.accumulate, false);
+    apply_epilogue(arithmetic_, sums, sums, in_place);
+    apply_epilogue(arithmetic_, sums, arrays.result, storing);
   }
 
   const DType arithmetic_;
   const Route route_;
+  ConvArrays operands_;  // in the layouts that the layer reads
+  bool copies_operands_ = false;
   ConstantWeights constant_;
   Layer layer_;             // each run gives a copy of it new pointers
   Index first_weight_ = 0;  // the bytes of w that come before the first tap that is not idle

@@ -29,6 +29,7 @@ struct Algorithm {
   SchedulePtr (*schedule)(const Layer&, double cycles);
   // A layer with more taps runs in parts.
   Index (*most_taps)(const Layer&) = most_taps_in_a_sum;
+  Index most_phases = kMostPhases;  // likewise
   // No estimate counts as less, so a layer that another algorithm runs in less is not estimated.
   double floor = 0;
   bool converts_weights = false;  // if not, it is given them in the arithmetic type

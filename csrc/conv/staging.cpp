@@ -9,6 +9,7 @@
 #include "core/scratch.h"
 #include "core/threads.h"
 #include "elementwise/elementwise.h"
+#include "kernels/rows.h"
 
 namespace convops::cpu {
 namespace {
@@ -74,27 +75,48 @@ Layer slice_target(Layer layer, const Box& box) {
   return layer;
 }
 
-// Padding that touches a range joins it if it is this thin, which saves a layer of its own.
-Index thin_padding(Index count) { return count / kThinPadding; }
+// The pixels whose sums fit a buffer.
+double most_staged_pixels(const Layer& layer) {
+  const Index pixel_bytes = layer.groups * layer.target_channels * item_size(layer.arithmetic);
+  return greater(1, kStagingBytes / pixel_bytes);
+}
 
-// Calls `fill(box, buffer)` for boxes of the target that fit a buffer, with their thin padding, and
-// writes each out.
+// A box with its padding, of which each side is at most `longest(side)` long.
+template <class Longest>
+Point with_padding(const Layer& layer, Point size, const Longest& longest) {
+  for (int a = 0; layer.padding_mode != PaddingMode::zeros && a < layer.rank; ++a) {
+    const Index most = longest(size[a]);
+    size[a] += lesser(layer.axes[a].before, most) + lesser(layer.axes[a].after, most);
+  }
+  return size;
+}
+
+Point with_thin_padding(const Layer& layer, const Point& size) {
+  return with_padding(layer, size, [](Index side) { return side / kThinPadding; });
+}
+
+Point with_all_padding(const Layer& layer, const Point& size) {
+  return with_padding(layer, size, [](Index) { return INT64_MAX; });
+}
+
+bool fits_a_buffer(const Layer& layer, const Point& size) {
+  double pixels = 1;
+  for (int a = 0; a < layer.rank; ++a) pixels *= size[a];
+  return pixels <= most_staged_pixels(layer);
+}
+
+// Calls `fill(box, buffer)` for boxes of the target that fit a buffer, and writes each out. A box
+// of several samples fits with all its padding, and any other with what is thin.
 template <class Fill>
 void through_buffers(const Layer& layer, const Fill& fill) {
-  const Index pixel_bytes = layer.groups * layer.target_channels * item_size(layer.arithmetic);
   const Point lengths = layer.lengths(&Axis::target);
   Point size = lengths, counts = {};
-  const auto pixels = [&] {
-    double count = 1;
-    for (int a = 0; a < layer.rank; ++a) {
-      const Index thin = layer.padding_mode == PaddingMode::zeros ? 0 : thin_padding(size[a]);
-      count *= size[a] + lesser(layer.axes[a].before, thin) + lesser(layer.axes[a].after, thin);
-    }
-    return count;
-  };
-  while (pixels() > greater(1, kStagingBytes / pixel_bytes)) {
-    Index& side =
-        layer.axes[0].taps == 1 && size[0] > 1 ? size[0] : *std::ranges::max_element(size);
+  while (layer.axes[0].taps == 1 && size[0] > 1 &&
+         !fits_a_buffer(layer, with_all_padding(layer, size))) {
+    size[0] = ceil_div(size[0], 2);
+  }
+  while (!fits_a_buffer(layer, with_thin_padding(layer, size))) {
+    Index& side = *std::ranges::max_element(size);
     side = ceil_div(side, 2);
   }
   for (int a = 0; a < layer.rank; ++a) counts[a] = ceil_div(lengths[a], size[a]);
@@ -142,18 +164,34 @@ Index first_touched(const Axis& axis, Range range) {
   return first;
 }
 
-// Stretches of a padded axis that hold every position which copies one in `range`.
-std::vector<Range> ranges_that_copy(const Axis& axis, PaddingMode mode, Range range) {
-  const Index thin = thin_padding(range.count);
-  const Index begin = range.begin == 0 && axis.before <= thin ? -axis.before : range.begin;
-  const Index end =
-      range.end() == axis.target && axis.after <= thin ? axis.target + axis.after : range.end();
+// The largest part of the padded target that is computed at once for a box. Each part is a layer of
+// its own, so they are as few as a buffer allows.
+Point largest_padded_part(const Layer& layer, const Point& box) {
+  const Point least = with_thin_padding(layer, box);
+  Point size = with_all_padding(layer, box);
+  while (!fits_a_buffer(layer, size) && size != least) {
+    int widest = 0;
+    for (int a = 1; a < layer.rank; ++a) {
+      if (size[a] - least[a] > size[widest] - least[widest]) widest = a;
+    }
+    size[widest] = greater(least[widest], size[widest] / 2);
+  }
+  return size;
+}
+
+// Stretches of a padded axis, up to `longest`, that hold every position which copies one in
+// `range`.
+std::vector<Range> ranges_that_copy(const Axis& axis, PaddingMode mode, Range range,
+                                    Index longest) {
+  Index begin = range.begin, end = range.end();
+  if (begin == 0 && end + axis.before <= longest) begin = -axis.before;
+  if (end == axis.target && end + axis.after - begin <= longest) end += axis.after;
   std::vector<Range> ranges{{begin, end - begin}};
   // Where no tap reaches the gradient is zero, and huge padding is nearly all like that.
   const auto add_padding = [&](Index from, Index to) {
     while ((from = first_touched(axis, {from, to - from})) < to) {
       check_interrupt();
-      const Range part{from, lesser(range.count, to - from)};
+      const Range part{from, lesser(longest, to - from)};
       bool copies = false;
       for (; from < part.end(); ++from) {
         const Index copied = padded_source(from, axis.target, mode, axis.before, axis.after);
@@ -219,6 +257,10 @@ class Fold {
   // Along the axes from `a` on, for so many adjacent channels.
   void add(int a, const T* source, T* target, Index channels) const {
     for (const auto [padded, first_copied, step] : copies_[a]) {
+      if (a == layer_.inner() && !part_.interleaved) {
+        add_row(source + padded.begin, padded.count, target + first_copied, step);
+        continue;
+      }
       for (Index i = 0; i < padded.count; ++i) {
         const T* from = source + (padded.begin + i) * part_.strides[a];
         T* to = target + (first_copied + i * step) * total_.strides[a];
@@ -228,6 +270,16 @@ class Fold {
           for (Index c = 0; c < channels; ++c) to[c] += from[c];
         }
       }
+    }
+  }
+
+  static void add_row(const T* __restrict from, Index count, T* __restrict to, Index step) {
+    if (step == 0) {
+      *to += kernels<RowKernels<T>>().sum(from, count);
+    } else if (step == 1) {
+      for (Index i = 0; i < count; ++i) to[i] += from[i];
+    } else {
+      for (Index i = 0; i < count; ++i) to[i * step] += from[i];
     }
   }
 
@@ -292,9 +344,11 @@ void run_in_parts(const Layer& layer, Index most_taps) {
 void run_folded(const Layer& layer) {
   through_buffers(layer, [&](const Box& box, const StagingBuffer& total) {
     std::vector<Range> ranges[kMaxAxes];
+    const Point longest = largest_padded_part(layer, box.size);
     Point counts = {};
     for (int a = 0; a < layer.rank; ++a) {
-      ranges[a] = ranges_that_copy(layer.axes[a], layer.padding_mode, {box.begin[a], box.size[a]});
+      ranges[a] = ranges_that_copy(layer.axes[a], layer.padding_mode, {box.begin[a], box.size[a]},
+                                   longest[a]);
       counts[a] = count_of(ranges[a]);
     }
     for_each_position(counts, layer.rank, [&](const Point& which) {

@@ -29,6 +29,7 @@ struct Costs {
   double pack_weights = 8.7;
   double border_weights = 6.1;  // reading them again for each region of a border
   double write_weights = 20;    // of a weight gradient
+  double spread_vector = 5;     // adding products to the sums around their pixel
   double reduce = 22;           // adding up its lanes
   double revisit = 2.8;         // reading it again after it has left L2
 
@@ -37,12 +38,14 @@ struct Costs {
   double line = 1.5;           // a row of a plane that is moved
   double stream_weights = 20;  // a cache line of constant ones, from memory
   double pixel_pointer = 3;
-  double tile = 18;      // a register tile, or a Winograd tile
-  double segment = 4.5;  // of a register tile's sum
-  double column = 6.5;   // of a stencil's taps, for a block of outputs
+  double tile = 18;       // a register tile, or a Winograd tile
+  double segment = 4.5;   // of a register tile's sum
+  double column = 6.5;    // of a stencil's taps, for a block of outputs
+  double spread_run = 6;  // of a pixel's taps
   double group = 480;
   double layer = 2000;
-  double packer = 4000;  // setting up to pack weights
+  double packer = 4000;   // setting up to pack weights
+  double slice = 100000;  // of a layer with too many phases
 
   // Factors on the costs above:
   double gemm_pixels_products = 1.07;
@@ -76,6 +79,8 @@ constexpr double kLongestGatherShuffle = 4, kLongestScatterShuffle = 2;
 constexpr Index kChannelUnit = 16;
 // With fewer adjacent channels than this, a channels-last array is best treated as strided planes.
 constexpr Index kFewestInterleaved = 4;
+// An operand whose axes are permuted is copied, unless a layer reads less than this share of it.
+constexpr double kLeastShareToReorder = 0.125;
 
 // ---- Boxes and threads
 
@@ -153,7 +158,7 @@ constexpr Index kFewestTransposed = 4;  // pixels in a line that repay a transpo
 constexpr Index kLongestPlainRow = 4;   // cache lines: longer rows are spread over the cache sets
 // The sums of a layer that runs in parts are held this many bytes at a time.
 constexpr Index kStagingBytes = 2 << 20;
-// Padding joins the range that it touches if it is this many times shorter, which saves a layer.
+// Boxes of the target leave room in those bytes for padding that is this many times shorter.
 constexpr Index kThinPadding = 4;
 constexpr Index kFoldedChannels = 64;  // of a task that folds interleaved padding
 constexpr double kFoldCycles = 2;      // for each value
@@ -234,6 +239,17 @@ constexpr Index kWidestGroup = 64;  // target channels of groups that are taken 
 constexpr double kMostSteps = 4096, kFewestSteps = 16;
 constexpr Index kPanelsPerBox = 2;  // a smaller box does not fill its register tiles
 }  // namespace gemm_pixels
+
+namespace gemm_taps {
+// Of one product. Its two operands and its result stay in L2. In float64 it has half the columns.
+constexpr Index kPixels = 192, kColumns = 256, kDeepest = 192;
+constexpr double kTileBlocks = 1, kMostTileBlocks = 16;  // what sums should take, and may take
+// A side is halved only if it is this many times the filter's: neighbours repeat some products.
+constexpr double kShortestSide = 1.9;
+constexpr double kBalanced = 1.2;  // cutting ends when the last thread is late by no more
+// Threads share products that take no more than these bytes, if their sums are at least so deep.
+constexpr Index kSharedBytes = 2 << 20, kShallowestShared = 128;
+}  // namespace gemm_taps
 
 namespace dot_products {
 constexpr Index kDeepest = 512;                     // channel units in one sum

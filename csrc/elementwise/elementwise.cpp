@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "elementwise/pieces.h"
+#include "elementwise/reorder.h"
 
 namespace convops::cpu {
 namespace {
@@ -11,6 +12,11 @@ namespace {
 Array along_channels(Array values) {
   values.strides[1] = std::exchange(values.strides[0], 0);
   return values;
+}
+
+bool only_stores(const Epilogue& epilogue) {
+  return epilogue.bias.data == nullptr && epilogue.residual.data == nullptr &&
+         epilogue.scale.data == nullptr && epilogue.activation.kind == Activation::none;
 }
 
 template <class T>
@@ -58,6 +64,7 @@ void run_derivative(Activation activation, const Array& gy, const Array& y, cons
 }  // namespace
 
 void apply_epilogue(DType arithmetic, const Array& x, const Array& out, const Epilogue& epilogue) {
+  if (only_stores(epilogue) && copy_by_transposing(arithmetic, x, out, epilogue.accumulate)) return;
   with_arithmetic(arithmetic, [&]<class T>(T) { run_epilogue<T>(x, out, epilogue); });
 }
 

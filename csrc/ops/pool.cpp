@@ -3,6 +3,7 @@
 #include <cassert>
 
 #include "elementwise/pieces.h"
+#include "elementwise/reorder.h"
 #include "ops/pool_blocks.h"
 
 namespace convops::cpu {
@@ -56,6 +57,30 @@ class Staged {
   Array view_;
 };
 
+// Kernels take the vectors of all their arrays along one axis. This is the layout for `array` in
+// which that suits both it and `leader`.
+Array in_order_of(const Array& leader, const Array& array) {
+  const bool differs = (is_permuted(array) || is_permuted(leader)) && run_crosswise(array, leader);
+  return differs ? AxisOrder(leader).dense(array, array.data, array.dtype) : array;
+}
+
+// Whether the innermost axes of x fill a vector.
+bool fills_vectors(const Array& x, int lanes) {
+  const int fastest = fastest_axis(x);
+  const bool merges_planes = fastest == 0 && x.strides[1] == x.shape[0] * x.strides[0];
+  return x.shape[fastest] * (merges_planes ? x.shape[1] : 1) >= lanes;
+}
+
+// Calls `body(x, y)` on arrays of one order. That is x's if it will do, since y is the smaller.
+template <class Body>
+void in_one_order(const Array& x, const Array& y, int lanes, const Body& body) {
+  const bool x_leads = fills_vectors(x, lanes);
+  const StandIn input(x, x_leads ? x : in_order_of(y, x));
+  const StandIn output(y, x_leads ? in_order_of(x, y) : y);
+  body(input.read(), output.view());
+  output.write();
+}
+
 template <class Body>
 void for_each_output_tile(const PoolGeometry& geometry, const Body& body) {
   const Tiles tiles = geometry.tiles();
@@ -67,17 +92,22 @@ template <class T>
 using Fold = void (*)(const PoolBlock&, const T*, T*);
 
 template <class T>
-void fold_windows(const PoolGeometry& geometry, const Array& x, const Array& y,
+void fold_windows(const PoolProblem& problem, const Array& given_x, const Array& given_y,
                   Fold<T> along_windows, Fold<T> along_taps) {
   const int lanes = kernels<PoolKernels<T>>().lanes;
-  for_each_output_tile(geometry, [&](const PoolTile& tile) {
-    const Staged<T> input(tile.inputs.of(x)), output(tile.windows.of(y));
-    input.read();
-    geometry.for_each_block(tile, input.view(), output.view(), {}, lanes, [&](const auto& placed) {
-      const auto fold = prefers_lanes_along_taps(placed.block, lanes) ? along_taps : along_windows;
-      fold(placed.block, input.at(placed.x), output.at(placed.y));
+  in_one_order(given_x, given_y, lanes, [&](const Array& x, const Array& y) {
+    const PoolGeometry geometry(problem, x, y);
+    for_each_output_tile(geometry, [&](const PoolTile& tile) {
+      const Staged<T> input(tile.inputs.of(x)), output(tile.windows.of(y));
+      input.read();
+      geometry.for_each_block(
+          tile, input.view(), output.view(), {}, lanes, [&](const auto& placed) {
+            const auto fold =
+                prefers_lanes_along_taps(placed.block, lanes) ? along_taps : along_windows;
+            fold(placed.block, input.at(placed.x), output.at(placed.y));
+          });
+      output.write();
     });
-    output.write();
   });
 }
 
@@ -126,11 +156,10 @@ DType arithmetic_for_offsets(const PoolProblem& problem, const Array& x) {
 
 void max_pool(const PoolProblem& problem, const Array& x, const Array& y) {
   if (y.size() == 0) return;
-  const PoolGeometry geometry(problem, x, y);
-  if (x.dtype >= DType::i8) return max_of_integers(geometry, x, y);
+  if (x.dtype >= DType::i8) return max_of_integers({problem, x, y}, x, y);
   with_arithmetic(problem.arithmetic, [&]<class T>(T) {
     const auto& pool = kernels<PoolKernels<T>>();
-    fold_windows<T>(geometry, x, y, pool.max, pool.max_along_taps);
+    fold_windows<T>(problem, x, y, pool.max, pool.max_along_taps);
   });
 }
 
@@ -139,7 +168,7 @@ void avg_pool(const PoolProblem& problem, const Array& x, const Array& y) {
   const PoolGeometry geometry(problem, x, y);
   with_arithmetic(problem.arithmetic_for_sums(geometry.longest_sum()), [&]<class T>(T) {
     const auto& pool = kernels<PoolKernels<T>>();
-    fold_windows<T>(geometry, x, y, pool.average, pool.average_along_taps);
+    fold_windows<T>(problem, x, y, pool.average, pool.average_along_taps);
   });
 }
 
@@ -164,9 +193,12 @@ void max_pool_select(const PoolProblem& problem, const Array& values, const Arra
   });
 }
 
-void max_pool_backward(const PoolProblem& problem, const Array& gy, const Array& x, const Array& gx,
-                       bool accumulate) {
+void max_pool_backward(const PoolProblem& problem, const Array& given_gy, const Array& given_x,
+                       const Array& gx, bool accumulate) {
   if (gx.size() == 0) return;
+  const StandIn gy_copy(given_gy, in_order_of(gx, given_gy)),
+      x_copy(given_x, in_order_of(gx, given_x));
+  const Array &gy = gy_copy.read(), &x = x_copy.read();
   const PoolGeometry geometry(problem, x, gy);
   with_arithmetic(arithmetic_for_offsets(problem, x), [&]<class T>(T) {
     const auto& pool = kernels<PoolKernels<T>>();
@@ -219,9 +251,11 @@ void add_at_maxima(const PoolProblem& problem, const Array& gy, const Array& tap
   });
 }
 
-void avg_pool_backward(const PoolProblem& problem, const Array& gy, const Array& gx,
+void avg_pool_backward(const PoolProblem& problem, const Array& given_gy, const Array& gx,
                        bool accumulate) {
   if (gx.size() == 0) return;
+  const StandIn gy_copy(given_gy, in_order_of(gx, given_gy));
+  const Array& gy = gy_copy.read();
   const PoolGeometry geometry(problem, gx, gy);
   const double overlap =
       geometry.taps() * static_cast<double>(gy.size()) / static_cast<double>(gx.size());

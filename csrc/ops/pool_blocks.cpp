@@ -76,7 +76,7 @@ Tiles PoolGeometry::tiles(Index least_per_halo) const {
   Array windows = x_;
   std::copy_n(y_.shape, y_.rank, windows.shape);
   Tiles::Lengths least{};
-  for (int axis = 1; axis < x_.rank; ++axis) {
+  for (int axis = 0; axis < x_.rank; ++axis) {
     if (std::abs(x_.strides[axis]) == 1) least[axis] = kLeastLine;
     if (axis < 2) continue;
     const Index halo = (problem_.extent(axis - 2) - 1) / problem_.stride[axis - 2];

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
+#include "core/axis_order.h"
 #include "core/integers.h"
 
 namespace convops::cpu {
@@ -24,38 +24,6 @@ struct Slice {
     array.data = array.at(offset);
     return array;
   }
-};
-
-// The axes of an array, the one with the shortest stride first.
-class AxisOrder {
- public:
-  explicit AxisOrder(const Array& array) : rank_(array.rank) {
-    for (int axis = 0; axis < rank_; ++axis) {
-      int place = axis;
-      const auto pace = [&](int a) { return std::abs(array.strides[a]); };
-      for (; place > 0 && pace(axis) <= pace(axes_[place - 1]); --place) {
-        axes_[place] = axes_[place - 1];
-      }
-      axes_[place] = axis;
-    }
-  }
-
-  int operator[](int place) const { return axes_[place]; }
-
-  // `array`'s shape on dense memory in this order.
-  Array dense(Array array, void* data, DType dtype) const {
-    array.data = data;
-    array.dtype = dtype;
-    Index stride = 1;
-    for (int place = 0; place < rank_; stride *= array.shape[axes_[place++]]) {
-      array.strides[axes_[place]] = stride;
-    }
-    return array;
-  }
-
- private:
-  int rank_;
-  int axes_[kMaxRank] = {};
 };
 
 // Tiles of about `target` elements, as compact in memory as they can be. No axis is cut into

@@ -33,6 +33,8 @@ def copy(device: Device, source: Array, out: Array) -> None:
 def _as_images(*arrays: Array) -> list[Array]:
     """Views with two spatial axes, or none if the strides allow no such views."""
     shape = arrays[0].shape
+    if not all(array.itemsize in (*array.strides[1:2], *array.strides[-1:]) for array in arrays):
+        return []  # Those kernels walk along rows or channels, and would cross this array's grain.
     if len(shape) >= 3 and all(axes_merge(array, 2, len(shape)) for array in arrays):
         return [array.reshape(*shape[:2], 1, prod(shape[2:])) for array in arrays]
     return list(arrays) if len(shape) == 4 else []

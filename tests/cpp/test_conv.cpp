@@ -244,6 +244,72 @@ TEST(layers_that_run_in_parts) {
   }
 }
 
+// An input gradient from the source's side: each is cut along something else, or has taps or pixels
+// that reach nothing.
+TEST(few_pixels_under_many_taps) {
+  const std::vector<Geometry> geometries{
+      {1, 1, 210, 1, {valid(6000, 300, 290)}},
+      {2, 2, 130, 2, {valid(20, 9, 11), valid(150, 70, 40)}},
+      {1, 1, 140, 1, {valid(6000, 1200, 400)}},
+      {2, 1, 9, 1, {valid(90000, 64, 48)}},
+      {40, 2, 3, 1, {valid(2100, 40, 9)}},
+      {1, 2, 3, 1, {valid(300, 9, 20), valid(330, 17, 6)}},
+      {1, 1, 4, 1, {valid(60, 5, 7), valid(50, 4, 3), valid(70, 18, 16)}},
+      {3, 3, 5, 3, {{102, 31, 4, 4, 40, 3}, {40, 31, 0, 0, 4}}},
+      {2, 20, 2, 1, {{40, 7, 0, 0, 4}, {102, 11, 30, 2, 40, 7}}},
+      {1, 1, 1, 70, {{50, 6, -9, 0, 11, 2}, {50, 20, 0, 0, 11, 1, -1}}},
+      {4, 6, 5, 1, {valid(280, 257)}},
+  };
+  Random random("few pixels");
+  for (int i = 0; const Geometry& geometry : geometries) {
+    for (const Data data : {Data::whole, Data::normal, Data::non_finite}) {
+      ConvCase c = in_either_order(random, geometry);
+      if (random.one_in(3)) c.w = any_storage(random, c.arithmetic);
+      if (random.one_in(4)) c.x = c.y = any_storage(random, c.arithmetic);
+      if (data == Data::whole) draw_epilogue(random, c);
+      c.data = data;
+      c.threads = {1, 5};
+      c.only_algorithm = "gemm_taps";
+      if (sampled(text("few pixels ", ++i))) check_conv(c);
+    }
+  }
+}
+
+// From padding that fits one buffer with its samples, to padding that takes several.
+TEST(wide_padding_modes) {
+  for (const auto mode : {PaddingMode::reflect, PaddingMode::symmetric, PaddingMode::replicate,
+                          PaddingMode::circular}) {
+    sweep({3, 4, 5, 1, {same(16, 129)}, mode});
+    sweep({2, 2, 3, 1, {same(5, 21), {6, 17, 20, 3, 2}}, mode});
+    sweep({3, 1, 1, 40, {{3, 2, 40, 40, 9}, {4, 2, 40, 40, 9}}, mode});
+    sweep({1, 1, 1, 40, {{3, 2, 90, 70, 13}, {4, 2, 10, 130, 11}}, mode});
+  }
+}
+
+// Fortran order transposes a linear layer's weights, and has the data of the others copied.
+TEST(permuted_operands) {
+  const Geometry geometries[] = {{1, 70, 130},
+                                 {9, 33, 50},
+                                 {80, 21, 17},
+                                 {2, 19, 35, 1, {same(9, 1), same(10, 1)}},
+                                 {3, 5, 4, 1, {same(41, 3), same(30, 3, 2)}},
+                                 {1, 1, 1, 1, {same(150, 3), same(290, 2)}},
+                                 {1, 1, 2, 1, {same(20, 5), same(9, 1), same(33, 1)}}};
+  Random random("permuted");
+  for (int i = 0; const Geometry& geometry : geometries) {
+    for (const Layout data : {Layout::c_order, Layout::fortran}) {
+      for (const DType dtype : {DType::f32, DType::f64, DType::bf16}) {
+        ConvCase c = plain_case(geometry, dtype == DType::f64 ? dtype : DType::f32, data);
+        c.w = {dtype, Layout::fortran};
+        c.x.dtype = c.y.dtype = dtype;
+        if (random.one_in(2)) draw_epilogue(random, c);
+        c.constant_weights = random.one_in(2);
+        if (sampled(text("permuted ", ++i))) check_conv(c);
+      }
+    }
+  }
+}
+
 TEST(strides_dilations_and_paddings) {
   for (const Index taps : {1, 2, 3, 4}) {
     for (const Index stride : {1, 2, 3, 4}) {

@@ -151,8 +151,11 @@ double estimate(const CostModel& m) {
                                    .run = depth,
                                    .load = m.costs.dot_load,
                                    .row_load = leaves_l1 ? m.costs.dot_row_load : 1});
+  // Weights whose source channels lie apart are gathered one by one, each from its own cache line.
+  const bool gathers = m.sources > 1 && m.layer.filter.source_stride != 1;
+  const double reading = gathers ? m.lanes * m.costs.copy : m.costs.read_weights;
   return m.groups * products + m.read_source(CostModel::pixels) + m.move_target(CostModel::pixels) +
-         m.weights / m.lanes * boxes * m.costs.read_weights + m.costs.layer;
+         m.weights / m.lanes * boxes * reading + m.costs.layer;
 }
 
 SchedulePtr schedule(const Layer& layer, double cycles) {

@@ -19,11 +19,13 @@ namespace {
 
 using namespace tuning::gemm_channels;
 
-// The input gradient of a linear layer finds its weights in rows of target channels already.
+// The input gradient of a linear layer finds its weights in rows of target channels already, and so
+// does a forward pass if they are transposed.
 bool may_skip_packing(const Layer& layer) {
   const Registers registers(layer.arithmetic);
   const bool is_wide = registers.panel * item_size(layer.arithmetic) >= kWidePanelBytes;
-  return layer.transposed() && layer.taps() == 1 && layer.groups == 1 &&
+  return (layer.transposed() || layer.filter.target_stride == 1) && layer.taps() == 1 &&
+         layer.groups == 1 &&
          step_count(layer) <= (is_wide ? kUnpackedRowsIfWide : kUnpackedRows) &&
          layer.target_channels >= registers.lanes && !layer.log_quantize &&
          layer.constant == nullptr;

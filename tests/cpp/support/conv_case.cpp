@@ -94,7 +94,9 @@ class PassCheck {
       if (!hopeless && algorithm.starts_with(case_.only_algorithm)) names.push_back(algorithm);
     }
     if (!case_.only_algorithm.empty()) {
-      const bool serves_pass = pass_ == Pass::forward || case_.only_algorithm != "dot_windows";
+      const bool serves_pass =
+          (pass_ == Pass::forward || case_.only_algorithm != "dot_windows") &&
+          (pass_ == Pass::backward_input || case_.only_algorithm != "gemm_taps");
       CHECK_EQ(!names.empty(), serves_pass);
       return names;
     }
