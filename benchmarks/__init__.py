@@ -15,6 +15,7 @@ sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None
 SUITES = {
     "layers": ("layer_suites:layers", "the three passes of layers.csv, beside PyTorch", True),
     "sweep": ("layer_suites:sweep", "the same for seeded random layers", False),
+    "odd_sweep": ("odd_cases:odd_sweep", "seeded random work that networks seldom hold", False),
     "float64": ("layer_suites:float64", "3x3 and depthwise layers in float64", False),
     "float16": ("layer_suites:float16", "3x3 and depthwise layers in float16", False),
     "calls": ("signals:calls", "the cost of one very small call", True),

@@ -12,7 +12,7 @@ from .runtimes import on_onnx_runtime, onnx_file
 from .timing import Call
 
 
-def our_passes(layer: Layer, x, w, gy) -> dict[str, Call]:
+def our_passes(layer: Layer, x, w, gy, **options) -> dict[str, Call]:
     """On NumPy or CuPy arrays."""
     if layer.op == "linear":
         return {
@@ -22,7 +22,7 @@ def our_passes(layer: Layer, x, w, gy) -> dict[str, Call]:
         }
 
     def call(suffix: str, *arguments) -> Call:
-        return partial(getattr(co, layer.op + suffix), *arguments, **layer.geometry)
+        return partial(getattr(co, layer.op + suffix), *arguments, **layer.geometry, **options)
 
     return {
         "forward": call("", x, w),

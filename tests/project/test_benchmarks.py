@@ -99,3 +99,12 @@ def test_onnx_runtime_is_told_to_send_no_telemetry():
     code = "import os, benchmarks; print(os.environ['ORT_DISABLE_TELEMETRY'])"
     checkout = Path(__file__).parents[2]
     assert run_code(code, prelude="", env={"ORT_DISABLE_TELEMETRY": "0"}, cwd=checkout) == "1"
+
+
+def test_both_sides_of_the_odd_cases_compute_the_same():
+    pytest.importorskip("torch")
+    pytest.importorskip("scipy")
+    from benchmarks.odd_cases import FAMILIES, odd_cases
+
+    for case in odd_cases(seed=0, count=len(FAMILIES)):
+        check_agreement(case.name, case.ours(), case.theirs())
