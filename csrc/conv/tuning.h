@@ -352,6 +352,8 @@ constexpr double kL2Blocks = 3, kL3Blocks = 32, kSlowestRevisit = 3;
 // Constant weights in several pieces have a form for nearly each size of image, so they must gain
 // more.
 constexpr double kPiecesPenalty = 1.12;
+// Where a large stride makes many pieces add to one sum, each costs as much as one more channel.
+constexpr double kManyPieces = 32, kChannelsPerSwitch = 1;
 constexpr Index kTypicalThreads = 4;  // since the choice may not depend on the real number
 
 // The weight gradient. Each block of channels transforms both operands again, so the blocks are

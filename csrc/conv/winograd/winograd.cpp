@@ -56,8 +56,10 @@ class WinogradCosts {
                                  .panel = panel_,
                                  .depth = m_.sources,
                                  .run = cut.packed.depth * shape_.pieces_per_sum()});
-    const double multiplying =
-        products() / rows * box + point_vectors_ * weight_revisits(cut) * m_.costs.revisit;
+    const double switching =
+        shape_.pieces_per_sum() >= kManyPieces ? kChannelsPerSwitch / m_.sources : 0;
+    const double multiplying = products() / rows * box * (1 + switching) +
+                               point_vectors_ * weight_revisits(cut) * m_.costs.revisit;
     const double with_weights = cut.packed.is_shared(m_.layer)
                                     ? m_.with_streaming(multiplying, point_vectors_)
                                     : multiplying + transform_weights() * weight_repeats(cut);
