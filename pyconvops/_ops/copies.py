@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from .._arrays.device import Device
+from .._arrays.devices import HOST
 from .._arrays.specs import Spec
 from .._base.dtypes import DType, arithmetic_code, arithmetic_type, is_complex, is_float, is_integer
 from .._base.geometry import MAX_RANK
@@ -16,7 +17,9 @@ from .rearrange import DepthProblem
 
 def copy(device: Device, source: Array, out: Array) -> None:
     """Assign, converting the dtype and the order. A real array gets a complex one's real part."""
-    if source.dtype == out.dtype and is_float(out.dtype) and (images := _as_images(source, out)):
+    transposes = device is HOST and (_is_permuted(source) or _is_permuted(out))
+    only_moves = source.dtype == out.dtype and is_float(out.dtype)
+    if only_moves and not transposes and (images := _as_images(source, out)):
         # With blocks of one pixel these are plain copies, and the fastest between memory orders.
         # Each walks along its "space" side, which is best the one with dense channels.
         kernels = device.kernels
@@ -30,11 +33,15 @@ def copy(device: Device, source: Array, out: Array) -> None:
         out[...] = source.real if is_complex(source.dtype) > is_complex(out.dtype) else source
 
 
+def _is_permuted(array: Array) -> bool:
+    """Whether adjacent elements lie along an axis that is neither the channels nor the last."""
+    axes = (axis for axis in range(array.ndim - 1) if axis != 1 and array.shape[axis] > 1)
+    return any(array.strides[axis] == array.itemsize for axis in axes)
+
+
 def _as_images(*arrays: Array) -> list[Array]:
     """Views with two spatial axes, or none if the strides allow no such views."""
     shape = arrays[0].shape
-    if not all(array.itemsize in (*array.strides[1:2], *array.strides[-1:]) for array in arrays):
-        return []  # Those kernels walk along rows or channels, and would cross this array's grain.
     if len(shape) >= 3 and all(axes_merge(array, 2, len(shape)) for array in arrays):
         return [array.reshape(*shape[:2], 1, prod(shape[2:])) for array in arrays]
     return list(arrays) if len(shape) == 4 else []

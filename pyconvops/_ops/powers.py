@@ -10,7 +10,7 @@ from .._base.types import Array
 from .arithmetic import Arithmetic, add, chain, is_zero, log, multiply, sqrt, subtract
 from .copies import Cast
 from .formula import Formula, Symbol
-from .fused import Fused, spelled
+from .fused import Fused
 from .op import Term
 
 # Each factor can add a rounding error, and so many stay far within the bounds of the other ops.
@@ -65,10 +65,16 @@ def _base_gradient(gy: Term, x: Term, exponent: float, dtype: DType) -> Term:
         return gy
     if not has_formula(exponent - 1):
         return multiply(gy, multiply(exponent, power(x, exponent - 1)))
-    formula, terms = spelled(
-        lambda gy, x: gy * (raised(x, exponent - 1) * exponent), dtype, (gy, x)
-    )
-    return _PowerBackward("power_backward", formula, dtype, exponent)(*terms)
+    op, numbers = _backward_op(exponent, dtype)
+    return op(gy, x, *numbers)
+
+
+@cache
+def _backward_op(exponent: float, dtype: DType) -> tuple[_PowerBackward, list[Term]]:
+    gy, x = Symbol(), Symbol()
+    formula, numbers = Formula.of(gy * (raised(x, exponent - 1) * exponent), [gy, x])
+    op = _PowerBackward("power_backward", formula, dtype, exponent)
+    return op, list(map(arithmetic_type(dtype).type, numbers))
 
 
 def has_formula(exponent: float | None) -> bool:
