@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._arrays.operands import as_host_array, numeric_dtype
 from .._base.arguments import as_number, cached, show
+from .._base.dtypes import FLOAT64
 from .._base.types import Array, Shape
 from .._ops.filters import FilterPass, Span, as_weights
 from ._filtering import apply, as_input
@@ -93,9 +96,11 @@ def convolve1d(
 
 
 def _operands(input: Any, weights: Any, cval: Any) -> tuple[Array, Array]:
-    x, w = as_input(input), as_host_array("weights", weights)
-    if w.dtype.kind not in "fi":
-        numeric_dtype("weights", w.dtype)
+    x, w = as_input(input), weights
+    if type(w) is np.ndarray and w.dtype is FLOAT64 and w.flags.aligned:  # the usual case
+        return x, w
+    w = as_host_array("weights", weights)
+    numeric_dtype("weights", w.dtype)
     if w.dtype.kind == "c" and x.dtype.kind != "c" and isinstance(as_number("cval", cval), complex):
         raise ValueError(f"cval must be real for an input of dtype {x.dtype}, got {show(cval)}")
     return x, as_weights(w)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -13,12 +14,13 @@ from .._base.arguments import as_number, as_real
 from .._base.dtypes import DType, native
 from .._base.layout import overlaps_itself
 from .._base.types import Array
-from .._ops.filters import STORE, FilterPass, Merge, run_filter
+from .._ops.filters import FilterPass, Merge, run_filter
 
 # A filter is a sum of terms, and each term a list of passes.
 Terms: TypeAlias = Sequence[Sequence[FilterPass]]
 
 _TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQfdFD"}
+_PLAIN_TYPES = {np.dtype(code) for code in "bBhHiIlLfdFD"}  # in native byte order
 
 
 def as_input(input: Any) -> Array:
@@ -39,6 +41,10 @@ def apply(
 ) -> Array:
     """The sum of the terms, or with `as_magnitude` the root of the sum of their squares."""
     fill = cval if type(cval) is float else _as_fill(cval, x)
+    is_usual = output is None and len(terms) == 1 and not (has_complex_weights or as_magnitude)
+    if is_usual and type(x) is np.ndarray and x.dtype in _PLAIN_TYPES and x.flags.aligned:
+        run_filter(y := HOST.empty(x.shape, x.dtype), x, terms[0], fill)
+        return y
     dtype = _result_type(x, output, has_complex_weights)
     if type(x) is not np.ndarray:
         return _apply_lazily(x, terms, output, dtype, fill, as_magnitude)
@@ -46,7 +52,8 @@ def apply(
         return _filtered(x, terms, dtype, fill, as_magnitude)
 
     y = _checked_output(output, x)
-    if HOST.is_addressable(y) and not np.may_share_memory(y, x):
+    operands = [x, *(w for term in terms for _, w, _ in term if w is not None)]
+    if HOST.is_addressable(y) and not any(np.may_share_memory(y, other) for other in operands):
         _write(y, x, terms, fill, as_magnitude)
     else:
         y[...] = _filtered(x, terms, native(dtype), fill, as_magnitude)
@@ -69,8 +76,6 @@ def _write(y: Array, x: Array, terms: Terms, fill: complex, as_magnitude: bool) 
         y[...] = x
     elif as_magnitude and kind == "c":
         y[...] = np.sqrt(sum(_filtered(x, [term], y.dtype, fill, False) ** 2 for term in terms))
-    elif len(terms) == 1 and not as_magnitude:
-        run_filter(y, x, terms[0], fill, STORE)
     else:
         for i, term in enumerate(terms):
             is_last = i == len(terms) - 1
@@ -86,6 +91,8 @@ def _apply_lazily(
 
     if _is_array(output):
         raise TypeError("output must be a dtype with a Dask array; store the result with .store()")
+    # The caller may change the weights before the result is computed.
+    terms = deepcopy(terms)
     options = {"terms": terms, "dtype": dtype, "fill": fill, "as_magnitude": as_magnitude}
     spans = [span for term in terms for spans, _, _ in term for span in spans]
     return lazy_filter(partial(_filtered_chunk, **options), x, spans, dtype)

@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from .._base.dtypes import is_integer
 from .._base.types import Array
 from .._ops.filters import Extension
 from ._runners import AsFilter, Convolution, Runner, runner_for
@@ -22,7 +23,11 @@ class Plan:
         self._swaps = self._has_zeros and sizes[0] < sizes[1]
         self._chosen = convolution.swapped() if self._swaps else convolution
         self._is_trivial = not a or 0 in a + b
-        self._may_spread_nans = self._has_zeros and self._chosen.meets_padding
+        self._may_spread_nans = (
+            self._has_zeros
+            and self._chosen.meets_padding
+            and not is_integer(self._chosen.weights_type)
+        )
         self._reversal = (..., *[slice(None, None, -1)] * len(a))
 
     def adjoint(self, b: Array) -> Array:

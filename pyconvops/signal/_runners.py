@@ -1,5 +1,6 @@
 """A part of the full convolution of two arrays, as a layer or as a filter."""
 
+from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -131,19 +132,26 @@ class AsFilter:
         self._spans = [Span(a, *pair, c.extension) for a, pair in lengths if a not in c.paired]
         # Filters write no 16-bit floats, and a count of bools may not wrap.
         self._written = FLOAT64 if c.dtype.kind == "b" or is_half(c.dtype) else c.dtype
-        self._parts = [
-            tuple(slice(i, i + 1) if a in c.paired else slice(None) for a, i in enumerate(index))
-            for index in np.ndindex(*(n if a in c.paired else 1 for a, n in enumerate(c.shape)))
-        ]
+        self._reads_halves = is_half(c.data_type)
 
     def run(self, x: Array, w: Array, fill: complex = 0.0) -> Array:
-        y = HOST.empty(self._convolution.shape, self._written)
-        if is_half(x.dtype):
+        c = self._convolution
+        y = HOST.empty(c.shape, self._written)
+        if self._reads_halves:
             x = x.astype(FLOAT64)
-        for part in self._parts:
-            weights = as_weights(w[part]).ravel()[::-1]
-            run_filter(y[part], x[part], [(self._spans, weights, False)], fill)
-        return y.astype(self._convolution.dtype, copy=False)
+        for y_part, x_part, w_part in self._pairs(y, x, w) if c.paired else [(y, x, w)]:
+            run_filter(
+                y_part, x_part, [(self._spans, as_weights(w_part).ravel()[::-1], False)], fill
+            )
+        return y if self._written is c.dtype else y.astype(c.dtype)
+
+    def _pairs(self, *arrays: Array) -> Iterator[tuple[Array, ...]]:
+        c = self._convolution
+        for index in np.ndindex(*(n if a in c.paired else 1 for a, n in enumerate(c.shape))):
+            part = tuple(
+                slice(i, i + 1) if a in c.paired else slice(None) for a, i in enumerate(index)
+            )
+            yield tuple(array[part] for array in arrays)
 
 
 Runner: TypeAlias = AsLayer | AsFilter
