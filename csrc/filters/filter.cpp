@@ -9,6 +9,7 @@
 #include "filters/steps.h"
 #include "filters/tuning.h"
 #include "filters/windows.h"
+#include "kernels/means.h"
 
 namespace convops::cpu::filters {
 namespace {
@@ -52,10 +53,10 @@ class Worker {
       if (step.is_first) fill_margins(step);
       if (step.numerics->is_long) {
         run_long_step(step);
-      } else if (&step == &steps_.back() && can_sum_into_result()) {
-        return sum_taps(step, true);
       } else {
-        sum_taps(step, false);
+        const bool into_result = &step == &steps_.back() && can_sum_into_result();
+        step.is_running ? run_sums(step, into_result) : sum_taps(step, into_result);
+        if (into_result) return;
       }
       if (needs_wrapping(step))
         mover_.wrap(sweep_.y.dtype, window(step.target), window(step.source));
@@ -104,8 +105,10 @@ class Worker {
     }
   }
 
-  void sum_taps(const Step<T>& step, bool into_result) {
-    // Rows follow the axis with the most taps, so that each reads most of what the last has read.
+  // Calls `body(rows, taps)` for the planes of a step's outputs. Their rows follow the axis with
+  // the most taps, so that each reads most of what the last has read.
+  template <class Body>
+  void for_each_plane(const Step<T>& step, bool into_result, const Body& body) {
     int rows = tiling_.line() - 1;
     Index height = 1;
     for (const Span& span : step.pass->spans) {
@@ -113,26 +116,47 @@ class Worker {
       tile_.sides[a].extent = tile_.sides[a].size + step.taps_left;
       if (a != tiling_.line() && span.taps > height) rows = a, height = span.taps;
     }
-    const TapList<T> taps = step.taps();
-    const auto sum = step.takes_differences ? kernels_.sum_differences : kernels_.sum_products;
-    const Index fitting = tuning::kStripBytes / sizeof(T) / height / kernels_.block;
-    const Index strip = greater(fitting, 1) * kernels_.block;
     const TileAxis& axis = tiling_.axes[rows];
     const auto in_result = tile_.target_offset();
     const Index first = in_result(rows, 0) + in_result(tiling_.line(), 0);
-
     tile_.for_each_plane(rows, in_result, [&](Index plane, Index offset) {
-      T* target =
-          into_result ? static_cast<T*>(sweep_.y.at(first + offset)) : window(step.target + plane);
-      for_each_part({0, tile_.line_length()}, strip, [&](Range part) {
+      body(TapRows<T>{.source = window(step.source + plane),
+                      .source_pitch = axis.pitch,
+                      .target = into_result ? static_cast<T*>(sweep_.y.at(first + offset))
+                                            : window(step.target + plane),
+                      .target_pitch = into_result ? axis.target_stride : axis.pitch,
+                      .rows = tile_.sides[rows].extent,
+                      .length = tile_.line_length()},
+           height);
+    });
+  }
+
+  void sum_taps(const Step<T>& step, bool into_result) {
+    const TapList<T> taps = step.taps();
+    const auto sum = step.takes_differences ? kernels_.sum_differences : kernels_.sum_products;
+    for_each_plane(step, into_result, [&](const TapRows<T>& rows, Index height) {
+      const Index blocks = tuning::kStripBytes / (sizeof(T) * height * kernels_.block);
+      for_each_part({0, rows.length}, greater(blocks, 1) * kernels_.block, [&](Range strip) {
         if (step.numerics->is_long) check_interrupt();
-        sum(taps, {.source = window(step.source + plane + part.begin),
-                   .source_pitch = axis.pitch,
-                   .target = target + part.begin,
-                   .target_pitch = into_result ? axis.target_stride : axis.pitch,
-                   .rows = tile_.sides[rows].extent,
-                   .length = part.count});
+        sum(taps, {rows.source + strip.begin, rows.source_pitch, rows.target + strip.begin,
+                   rows.target_pitch, rows.rows, strip.count});
       });
+    });
+  }
+
+  void run_sums(const Step<T>& step, bool into_result) {
+    const MeanKernels<T>& means = kernels<MeanKernels<T>>();
+    const auto sum = step.numerics->is_exact ? means.sum : means.sum_widely;
+    const Span& span = step.pass->spans[0];
+    const Tile::Side& side = tile_.sides[tiling_.axis_of(span)];
+    const Scratch<char> spare(lesser(span.taps, side.size) * MeanKernels<T>::kSpareBytes);
+    for_each_plane(step, into_result, [&](const TapRows<T>& rows, Index /*height*/) {
+      sum({.rows = rows,
+           .taps = span.taps,
+           .first_cut = floor_mod(-side.begin, span.taps),  // so that no bit depends on the tile
+           .weight = 1.0 * step.divisor / span.taps,
+           .division = step.division(),
+           .spare = spare.data()});
     });
   }
 

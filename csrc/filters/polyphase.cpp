@@ -12,6 +12,7 @@
 #include "core/padding.h"
 #include "filters/tuning.h"
 #include "kernels/convert.h"
+#include "kernels/rows.h"
 #include "kernels/taps.h"
 
 namespace convops::cpu::filters {
@@ -181,14 +182,24 @@ class Worker {
     }));
   }
 
+  // Fills a part of a line whose first position is `first`.
+  void extend(Index first, Range part, T* line) const {
+    if (is_constant()) return fill(line + part.begin, part.count);
+    for (Index i = part.begin; i < part.end(); ++i) line[i] = beyond_the_ends(first + i, 0);
+  }
+  bool is_constant() const { return p_.problem.extension == Extension::constant; }
+  void fill(T* values, Index count) const {
+    kernels<RowKernels<T>>().fill(values, count, static_cast<T>(p_.problem.fill));
+  }
+
   void read_signal() {
     const Index columns = periods_.count + p_.extra, length = (columns - 1) * p_.down + p_.rows;
     const Index first = first_position(), begin = std::clamp<Index>(-first, 0, length);
     const Index end = std::clamp<Index>(p_.x.shape[1] - first, begin, length);
     T* line = p_.down > 1 ? line_.data() : sources_.data();
-    for (Index i = 0; i < begin; ++i) line[i] = beyond_the_ends(first + i, 0);
+    extend(first, {0, begin}, line);
     if (begin < end) read_row(at(p_.x, first + begin), p_.x.strides[1], end - begin, line + begin);
-    for (Index i = end; i < length; ++i) line[i] = beyond_the_ends(first + i, 0);
+    extend(first, {end, length - end}, line);
     if (p_.down > 1)
       transpose<T>({line, p_.down, columns, p_.rows, sources_.data(), p_.source_pitch});
   }
@@ -209,6 +220,8 @@ class Worker {
         T* values = &sources_[row * p_.source_pitch + column * p_.channels];
         if (position >= 0 && position < p_.x.shape[1]) {
           read_row(at(p_.x, position), p_.x.strides[2], channels_.count, values);
+        } else if (is_constant()) {
+          fill(values, channels_.count);
         } else {
           for (Index c = 0; c < channels_.count; ++c) values[c] = beyond_the_ends(position, c);
         }
@@ -242,8 +255,14 @@ class Worker {
 }  // namespace
 
 void run_polyphase(const Polyphase& problem, const Array& h, const Array& x, const Array& y) {
+  // Signals with too few periods to fill the vectors are better taken side by side.
+  const Index count = y.shape[1] / (problem.up / std::gcd(problem.up, problem.down));
+  const bool side_by_side =
+      count < tuning::kShortestLine && x.shape[2] < lesser(x.shape[0], tuning::kShortestLine);
+  const Array source = side_by_side ? x.swap_axes(0, 2) : x,
+              target = side_by_side ? y.swap_axes(0, 2) : y;
   with_arithmetic(y.dtype, [&]<class T>(T) {
-    const Periods<T> periods(problem, h, x, y);
+    const Periods<T> periods(problem, h, source, target);
     run_tasks<Worker<T>>(periods.task_count(), periods.cycles(), periods);
   });
 }

@@ -31,9 +31,8 @@ Index window_besides(Index a, Index b, const Tiling& tiling) {
   return window;
 }
 
-// A mean of 4m + r values joins four means of m values and r single ones. So its time grows with
-// the logarithm of its length. Unlike a sum that slides it subtracts no value that has left, and
-// so neither drifts nor carries a NaN along.
+// A sum cannot run along the line, where the vectors lie. There a mean of 4m + r values joins four
+// means of m values and r single ones, in a time that grows with the logarithm of its length.
 template <class T>
 void add_mean_steps(std::vector<Step<T>>& steps, const Step<T>& whole, Index length,
                     const Tiling& tiling, bool divides_last) {
@@ -57,7 +56,7 @@ void add_mean_steps(std::vector<Step<T>>& steps, const Step<T>& whole, Index len
   for (Index i = 0; i < joined; i += part) add_tap(parts_window, i, part);
   for (Index i = joined; i < length; ++i) add_tap(whole.source, i, 1);
   finish_taps(step, divides_last ? count_of(step.offsets) : 1);
-  if (divides_last && step.is_last()) step.divisor = static_cast<T>(length);
+  if (divides_last && step.is_last()) step.divisor = length;
   steps.push_back(std::move(step));
 }
 
@@ -98,12 +97,18 @@ std::vector<Step<T>> make_steps(std::span<const Pass> passes, const Numerics& nu
                  .exact_weights = {},
                  .weights = {}};
     if (is_mean(passes[p])) {
-      // Integers are summed and then divided, which is exact.
-      add_mean_steps(steps, step, passes[p].spans[0].taps, tiling, !is_floating(target));
-    } else {
-      if (!step.numerics->is_long) list_taps(step, tiling);
-      steps.push_back(std::move(step));
+      const Span& span = passes[p].spans[0];
+      const bool divides_last = !is_floating(target);  // which is exact for integers
+      if (span.taps <= tuning::kLongestPlainMean || tiling.axis_of(span) == tiling.line()) {
+        add_mean_steps(steps, step, span.taps, tiling, divides_last);
+        continue;
+      }
+      step.is_running = true;
+      step.divisor = divides_last ? span.taps : 1;
+    } else if (!step.numerics->is_long) {
+      list_taps(step, tiling);
     }
+    steps.push_back(std::move(step));
   }
   return steps;
 }

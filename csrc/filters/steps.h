@@ -14,14 +14,16 @@ struct Step {
   const Pass* pass;
   const PassNumerics* numerics;
   Index source, target;
-  // A mean takes several steps. This many of its taps are left for the later ones.
+  bool is_running = false;  // a mean by running sums, which has no list of taps
+  // A mean along the line takes several steps. This many of its taps are left for the later ones.
   Index taps_left = 0;
   bool is_first = true;  // of its pass
   bool takes_differences = false;
   std::vector<Index> offsets;  // from the start of the source
   std::vector<double> exact_weights;
   std::vector<T> weights;
-  T total = 0, divisor = 1;
+  T total = 0;
+  Index divisor = 1;
 
   bool is_last() const { return taps_left == 0; }
   TapList<T> taps() const {
@@ -30,8 +32,10 @@ struct Step {
             .weights = weights.data(),
             .exact_weights = exact_weights.data(),
             .total = total,
-            .divisor = divisor,
-            .truncates = is_last() && numerics->rounding == Rounding::truncate};
+            .division = division()};
+  }
+  Division division() const {
+    return {divisor, is_last() && numerics->rounding == Rounding::truncate};
   }
 };
 

@@ -2,8 +2,8 @@
 
 #include <cassert>
 
+#include "kernels/filter_tiles.h"
 #include "simd/export.h"
-#include "simd/vec.h"
 
 namespace convops::CONVOPS_ISA {
 namespace {
@@ -31,74 +31,6 @@ CONVOPS_INLINE Vec<T> first_lanes_of(Vec<T> v, Index count) {
   }(std::make_integer_sequence<int, kLanes<T>>{});
   return lane < static_cast<T>(count) ? v : Vec<T>{};
 }
-
-template <class T>
-CONVOPS_INLINE void store_lanes(T* target, Vec<T> v, Index count) {
-  if constexpr (sizeof(T) == 2) {
-    __builtin_memcpy(target, &v, count * sizeof(T));
-  } else {
-    store_first(target, v, count);
-  }
-}
-
-// What follows a sum.
-template <class T>
-class Quotient {
- public:
-  // The reciprocal is raised a little, so that no whole quotient comes out just below itself.
-  explicit Quotient(const TapList<T>& taps)
-      : divisor_(taps.divisor),
-        reciprocal_(static_cast<T>((1 + 0x1p-22) / taps.divisor)),
-        divides_(taps.divisor != 1),
-        truncates_(taps.truncates) {}
-
-  template <int N>
-  CONVOPS_INLINE void apply(Vec<T> (&sums)[N]) const {
-    if (divides_) {
-      CONVOPS_UNROLL
-      for (Vec<T>& v : sums) v = sizeof(T) == 4 ? v * reciprocal_ : v / divisor_;
-    }
-    if (truncates_) {
-      CONVOPS_UNROLL
-      for (Vec<T>& v : sums)
-        v = __builtin_convertvector(__builtin_convertvector(v, Mask<T>), Vec<T>);
-    }
-  }
-
- private:
-  const T divisor_, reciprocal_;
-  const bool divides_, truncates_;
-};
-
-// A product with the reciprocal, scaled to fill 16 bits and rounded up, and then a shift.
-template <>
-class Quotient<std::uint16_t> {
- public:
-  explicit Quotient(const TapList<std::uint16_t>& taps)
-      : divides_(taps.divisor > 1),
-        shift_(divides_ ? 31 - __builtin_clz(taps.divisor - 1) : 0),
-        reciprocal_(ceil_div(Index{1} << (16 + shift_), taps.divisor)) {}
-
-  template <int N>
-  CONVOPS_INLINE void apply(Vec<std::uint16_t> (&sums)[N]) const {
-    if (!divides_) return;
-    CONVOPS_UNROLL
-    for (Vec<std::uint16_t>& v : sums) v = high_halves(v) >> shift_;
-  }
-
- private:
-  // The compiler finds its one instruction for this loop.
-  CONVOPS_INLINE Vec<std::uint16_t> high_halves(Vec<std::uint16_t> v) const {
-    std::uint16_t lanes[kLanes<std::uint16_t>];
-    store(lanes, v);
-    for (std::uint16_t& lane : lanes) lane = std::uint32_t{lane} * reciprocal_ >> 16;
-    return load(lanes);
-  }
-
-  const bool divides_;
-  const int shift_;
-  const std::uint16_t reciprocal_;
-};
 
 // N vectors of sums.
 template <class T, bool Anchored, int N>
@@ -145,40 +77,25 @@ CONVOPS_INLINE void sum_tile(const TapList<T>& taps, const T* source, Vec<T> (&s
 template <class T, bool Anchored>
 CONVOPS_INLINE Vec<T> sum_rows(const TapList<T> taps, const TapRows<T> rows) {
   constexpr int n = kLanes<T>;
-  const Quotient<T> quotient(taps);
+  const Quotient<T> quotient(taps.division);
   Vec<T> poison{};
   for (Index row = 0; row < rows.rows; ++row) {
     const T* source = rows.source + row * rows.source_pitch;
     T* target = rows.target + row * rows.target_pitch;
-    if (rows.length < n) {
-      Vec<T> sums[1];
-      sum_tile<T, Anchored>(taps, source, sums);
-      quotient.apply(sums);
-      store_lanes(target, sums[0], rows.length);
-      if constexpr (Anchored) poison += poison_of(first_lanes_of<T>(sums[0], rows.length));
-      continue;
-    }
-    // A tile that would pass the end of the row moves back, and computes some outputs again.
-    Index done = 0;
-    const auto run_tiles = [&]<int N>() __attribute__((always_inline)) {
-      for (; rows.length - done > (N - 1) * n && rows.length >= N * n; done += N * n) {
-        const Index first = lesser(done, rows.length - N * n);
-        Vec<T> sums[N];
-        sum_tile<T, Anchored>(taps, source + first, sums);
-        quotient.apply(sums);
-        Vec<T> probe = sums[0];  // overflow here only costs a second look
-        CONVOPS_UNROLL
-        for (int v = 0; v < N; ++v) {
-          store(target + first + v * n, sums[v]);
-          if (Anchored && v > 0) probe += sums[v];
-        }
-        if constexpr (Anchored) poison += poison_of(probe);
-      }
-    };
-    run_tiles.template operator()<kTileVectors>();
-    run_tiles.template operator()<4>();
-    run_tiles.template operator()<2>();
-    run_tiles.template operator()<1>();
+    for_each_tile<kTileVectors, n>(
+        rows.length, [&]<int N>(Index first, Index lanes) __attribute__((always_inline)) {
+          Vec<T> sums[N];
+          sum_tile<T, Anchored>(taps, source + first, sums);
+          quotient.apply(sums);
+          store_tile(target + first, sums, lanes);
+          if constexpr (Anchored) {
+            // Overflow here only costs a second look.
+            Vec<T> probe = lanes < n ? first_lanes_of<T>(sums[0], lanes) : sums[0];
+            CONVOPS_UNROLL
+            for (int v = 1; v < N; ++v) probe += sums[v];
+            poison += poison_of(probe);
+          }
+        });
   }
   return poison;
 }
@@ -203,7 +120,7 @@ Vec<T> sum_exactly(const TapList<T>& taps, const T* source, Index count) {
 // A difference can overflow where the result does not, and makes a NaN of an infinity.
 template <class T>
 void mend_non_finite(const TapList<T>& taps, const TapRows<T>& rows) {
-  const Quotient<T> quotient(taps);
+  const Quotient<T> quotient(taps.division);
   for (Index row = 0; row < rows.rows; ++row) {
     for (Index i = 0; i < rows.length; i += kLanes<T>) {
       T* target = rows.target + row * rows.target_pitch + i;

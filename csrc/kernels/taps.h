@@ -20,6 +20,13 @@ struct TapRows {
   Index rows, length;
 };
 
+// What follows a sum. In float a quotient is only good for truncating, and only if the sum is whole
+// and below 2^21. In uint16_t the sum must be below 2^15.
+struct Division {
+  Index divisor = 1;
+  bool truncates = false;  // toward zero; the quotient must fit a signed integer of T's size
+};
+
 template <class T>
 struct TapList {
   Index count;
@@ -28,10 +35,7 @@ struct TapList {
   // Only `sum_differences` reads these two: the weights before they were rounded, and their sum.
   const double* exact_weights = nullptr;
   T total = 0;
-  // In float a quotient is only good for truncating, and only if the sum is whole and below 2^21.
-  // In uint16_t the sum must be below 2^15.
-  T divisor = 1;
-  bool truncates = false;  // toward zero; the quotient must fit a signed integer of T's size
+  Division division = {};
 };
 
 template <class T>

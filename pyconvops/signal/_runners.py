@@ -1,4 +1,4 @@
-"""A part of the full convolution of two arrays, as a layer or as a filter."""
+"""A part of the full convolution of two arrays, as a layer, a filter or some dot products."""
 
 from collections.abc import Iterator
 from math import prod
@@ -17,6 +17,8 @@ from .._ops.op import Kernel
 
 # Fewer adjacent signals than this, such as those of a stereo recording, would not fill a vector.
 _FEWEST_IN_A_ROW = 16
+# A layer with more taps may run in parts, and so few outputs do not repay setting those up.
+_LONGEST_SINGLE_LAYER, _MOST_DOT_PRODUCTS = 768, 9
 
 
 class Convolution(NamedTuple):
@@ -154,12 +156,35 @@ class AsFilter:
             yield tuple(array[part] for array in arrays)
 
 
-Runner: TypeAlias = AsLayer | AsFilter
+class AsDotProducts:
+    """For a few outputs whose windows lie within the data."""
+
+    def __init__(self, c: Convolution) -> None:
+        self._convolution = c
+        self._windows = [
+            tuple(
+                slice(i - b, i - b + k) for i, b, k in zip(index, c.before, c.weights, strict=True)
+            )
+            for index in np.ndindex(c.shape)
+        ]
+
+    def run(self, x: Array, w: Array) -> Array:
+        c = self._convolution
+        taps = w.ravel()[::-1].astype(c.dtype)
+        with np.errstate(all="ignore"):
+            sums = [np.dot(x[window].ravel(), taps) for window in self._windows]
+        return np.array(sums, c.dtype).reshape(c.shape)
+
+
+Runner: TypeAlias = AsLayer | AsFilter | AsDotProducts
 
 
 def runner_for(c: Convolution) -> Runner:
     """Layers are the faster on floats. Filters read and write integers, and take any rank."""
     roles = _Roles.of(c)
     has_channels = roles.groups or roles.bank
+    is_few = prod(c.shape) <= _MOST_DOT_PRODUCTS and prod(c.weights) > _LONGEST_SINGLE_LAYER
+    if is_few and c.dtype.char in "fdFD" and not (has_channels or c.meets_padding):
+        return AsDotProducts(c)
     reads_integers = is_integer(c.dtype) or (is_integer(c.data_type) and not has_channels)
     return AsFilter(c) if reads_integers or len(roles.spatial) > MAX_SPATIAL else AsLayer(c, roles)

@@ -130,6 +130,14 @@ def test_long_recordings(shape, up, down):
     assert_as_scipy("resample_poly", x, up, down, scale=5)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+@pytest.mark.parametrize("shapes", [((5000,), (5000,)), ((41, 52), (40, 50)), ((900,), (903,))])
+def test_few_outputs_of_a_long_filter(shapes, dtype):
+    a, b = (random_values(np.random.default_rng(shape), shape, dtype) for shape in shapes)
+    for name in "convolve", "correlate":
+        assert_as_scipy(name, a, b, "valid", scale=size_of_sums(a, b))
+
+
 def test_any_number_of_axes():
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((3, 2) * 4 + (1, 2)), rng.standard_normal((2,) * 10)
