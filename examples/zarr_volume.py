@@ -17,6 +17,7 @@ from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, progress
 
 import pyconvops as co
+from pyconvops import ndimage
 
 
 def make_volume(path, depth):
@@ -29,12 +30,7 @@ def make_volume(path, depth):
 
 def blur(volume, sigma):
     """A Gaussian filter. Nothing is read until the result is computed."""
-    radius = round(3 * sigma)
-    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
-    w = np.einsum("i,j,k", *[taps / taps.sum()] * 3).astype(np.float32)
-    return co.conv(volume[None, None], w[None, None], padding="same", padding_mode="replicate")[
-        0, 0
-    ]
+    return ndimage.gaussian_filter(volume, sigma, output=np.float32, mode="nearest", truncate=3)
 
 
 def run(client, label, work):

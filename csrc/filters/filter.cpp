@@ -7,9 +7,9 @@
 #include "conv/tiles/partition.h"
 #include "filters/long_pass.h"
 #include "filters/steps.h"
+#include "filters/sums.h"
 #include "filters/tuning.h"
 #include "filters/windows.h"
-#include "kernels/means.h"
 
 namespace convops::cpu::filters {
 namespace {
@@ -36,6 +36,12 @@ struct Sweep {
 };
 
 template <class T>
+bool holds(const Samples& samples) {
+  return item_size(samples.dtype) == sizeof(T) &&
+         is_floating(samples.dtype) == std::is_floating_point_v<T>;
+}
+
+template <class T>
 class Worker {
  public:
   Worker(const Sweep& sweep, const std::vector<Step<T>>& steps)
@@ -48,14 +54,19 @@ class Worker {
 
   void run(Index task) {
     tile_.move_to(task);
-    mover_.read(sweep_.x, window(0), window(tiling_.window_size));
+    const Range inside = outputs_inside();
+    mover_.read(sweep_.x, window(0), window(tiling_.window_size), unread_columns(inside));
     for (const Step<T>& step : steps_) {
       if (step.is_first) fill_margins(step);
       if (step.numerics->is_long) {
         run_long_step(step);
       } else {
         const bool into_result = &step == &steps_.back() && can_sum_into_result();
-        step.is_running ? run_sums(step, into_result) : sum_taps(step, into_result);
+        const StepSums<T> sums(step, tile_, window(0), into_result ? &sweep_.y : nullptr);
+        const Index channels = tiling_.channels;
+        inside.count > 0 && &step == &steps_.front()
+            ? sums.run_on(sweep_.x, {inside.begin * channels, inside.count * channels})
+            : sums.run();
         if (into_result) return;
       }
       if (needs_wrapping(step))
@@ -74,9 +85,34 @@ class Worker {
   T* window(Index start) const { return &windows_[start]; }
 
   bool can_sum_into_result() const {
-    const DType dtype = sweep_.y.dtype;
-    return item_size(dtype) == sizeof(T) && is_floating(dtype) == std::is_floating_point_v<T> &&
-           sweep_.merge == Merge{} && tiling_.axes.back().target_stride == tiling_.channels;
+    return holds<T>(sweep_.y) && sweep_.merge == Merge{} &&
+           tiling_.axes.back().target_stride == tiling_.channels;
+  }
+
+  // Along the line, the outputs of the first step that can read x where it lies. There are none if
+  // the window leaves x along another axis.
+  Range outputs_inside() const {
+    if (steps_.empty() || steps_.front().offsets_in_source.empty()) return {0, 0};
+    for (int a = 0; a < tiling_.line(); ++a) {
+      if (tile_.inside(a).count < tile_.sides[a].extent) return {0, 0};
+    }
+    const Range columns = tile_.inside(tiling_.line());
+    const Index count = columns.count - first_reach();
+    return count >= tuning::kShortestUncopied ? Range{columns.begin, count} : Range{0, 0};
+  }
+
+  // The columns of the window that no other output reads.
+  Range unread_columns(Range inside) const {
+    if (inside.count == 0) return inside;
+    const Index extent = tile_.sides.back().extent, reach = first_reach();
+    const Index begin = inside.begin > 0 ? inside.begin + reach : 0;
+    return {begin, (inside.end() + reach < extent ? inside.end() : extent) - begin};
+  }
+
+  Index first_reach() const {
+    const std::vector<Span>& spans = steps_.front().pass->spans;
+    const auto is_along_line = [&](const Span& span) { return &span == tiling_.axes.back().span; };
+    return std::ranges::any_of(spans, is_along_line) ? tiling_.axes.back().reach() : 0;
   }
 
   // Only the kernels that sum taps can truncate by themselves.
@@ -101,69 +137,13 @@ class Worker {
       }
       Step<T> listed = step;
       list_taps(listed, tiling_);
-      sum_taps(listed, false);
+      StepSums<T>(listed, tile_, window(0), nullptr).run();
     }
-  }
-
-  // Calls `body(rows, taps)` for the planes of a step's outputs. Their rows follow the axis with
-  // the most taps, so that each reads most of what the last has read.
-  template <class Body>
-  void for_each_plane(const Step<T>& step, bool into_result, const Body& body) {
-    int rows = tiling_.line() - 1;
-    Index height = 1;
-    for (const Span& span : step.pass->spans) {
-      const int a = tiling_.axis_of(span);
-      tile_.sides[a].extent = tile_.sides[a].size + step.taps_left;
-      if (a != tiling_.line() && span.taps > height) rows = a, height = span.taps;
-    }
-    const TileAxis& axis = tiling_.axes[rows];
-    const auto in_result = tile_.target_offset();
-    const Index first = in_result(rows, 0) + in_result(tiling_.line(), 0);
-    tile_.for_each_plane(rows, in_result, [&](Index plane, Index offset) {
-      body(TapRows<T>{.source = window(step.source + plane),
-                      .source_pitch = axis.pitch,
-                      .target = into_result ? static_cast<T*>(sweep_.y.at(first + offset))
-                                            : window(step.target + plane),
-                      .target_pitch = into_result ? axis.target_stride : axis.pitch,
-                      .rows = tile_.sides[rows].extent,
-                      .length = tile_.line_length()},
-           height);
-    });
-  }
-
-  void sum_taps(const Step<T>& step, bool into_result) {
-    const TapList<T> taps = step.taps();
-    const auto sum = step.takes_differences ? kernels_.sum_differences : kernels_.sum_products;
-    for_each_plane(step, into_result, [&](const TapRows<T>& rows, Index height) {
-      const Index blocks = tuning::kStripBytes / (sizeof(T) * height * kernels_.block);
-      for_each_part({0, rows.length}, greater(blocks, 1) * kernels_.block, [&](Range strip) {
-        if (step.numerics->is_long) check_interrupt();
-        sum(taps, {rows.source + strip.begin, rows.source_pitch, rows.target + strip.begin,
-                   rows.target_pitch, rows.rows, strip.count});
-      });
-    });
-  }
-
-  void run_sums(const Step<T>& step, bool into_result) {
-    const MeanKernels<T>& means = kernels<MeanKernels<T>>();
-    const auto sum = step.numerics->is_exact ? means.sum : means.sum_widely;
-    const Span& span = step.pass->spans[0];
-    const Tile::Side& side = tile_.sides[tiling_.axis_of(span)];
-    const Scratch<char> spare(lesser(span.taps, side.size) * MeanKernels<T>::kSpareBytes);
-    for_each_plane(step, into_result, [&](const TapRows<T>& rows, Index /*height*/) {
-      sum({.rows = rows,
-           .taps = span.taps,
-           .first_cut = floor_mod(-side.begin, span.taps),  // so that no bit depends on the tile
-           .weight = 1.0 * step.divisor / span.taps,
-           .division = step.division(),
-           .spare = spare.data()});
-    });
   }
 
   const Sweep& sweep_;
   const Tiling& tiling_;
   const std::vector<Step<T>>& steps_;
-  const TapKernels<T>& kernels_ = kernels<TapKernels<T>>();
   Tile tile_;
   WindowMover<T> mover_;
   const Scratch<T> windows_;
@@ -174,8 +154,9 @@ void Sweep::run() const {
   // Windows that are too large for each thread to hold one take turns, and conv shares out each.
   const bool take_turns = numerics.has_long_pass() && !tiling.fits_memory();
   const auto run_in = [&]<class T>(T) {
-    run_tasks<Worker<T>>(tiling.tile_count(), take_turns ? 0 : tiling.cycles, *this,
-                         make_steps<T>(passes, numerics, tiling, y.dtype));
+    std::vector<Step<T>> steps = make_steps<T>(passes, numerics, tiling, y.dtype);
+    if (holds<T>(x) && &x != &y && !steps.empty()) list_offsets_in_source(steps.front(), tiling);
+    run_tasks<Worker<T>>(tiling.tile_count(), take_turns ? 0 : tiling.cycles, *this, steps);
   };
   numerics.arithmetic == DType::u16 ? run_in(std::uint16_t{})
                                     : with_arithmetic(numerics.arithmetic, run_in);
@@ -202,18 +183,35 @@ class Temporary {
   const Scratch<char> room_;
 };
 
-// Each pass after the first runs in place, unless a window cannot hold whole lines along its axis.
+// Whether a window can hold whole lines along the pass's axis.
+bool can_run_in_place(const Pass& pass, double fill, const Samples& y) {
+  return Sweep({&pass, 1}, fill, y, y, {}).tiling.fits_memory();
+}
+
 void run_one_by_one(std::span<const Pass> passes, double fill, const Samples& x, const Samples& y) {
   Sweep(passes.first(1), fill, x, y, {}).run();
-  for (std::size_t p = 1; p < passes.size(); ++p) {
-    if (const Sweep in_place(passes.subspan(p, 1), fill, y, y, {}); in_place.tiling.fits_memory()) {
-      in_place.run();
+  for (const Pass& pass : passes.subspan(1)) {
+    if (can_run_in_place(pass, fill, y)) {
+      Sweep({&pass, 1}, fill, y, y, {}).run();
     } else {
       const Temporary copy(y);
       Sweep({}, fill, y, copy.samples, {}).run();
-      Sweep(passes.subspan(p, 1), fill, copy.samples, y, {}).run();
+      Sweep({&pass, 1}, fill, copy.samples, y, {}).run();
     }
   }
+}
+
+bool is_worth_fusing(const Sweep& fused) {
+  if (fused.passes.size() <= 1) return true;
+  if (!fused.tiling.fits_memory()) return false;
+  const double rereads = fused.tiling.rereads();
+  if (rereads <= tuning::kMostRereads) return true;
+  const auto in_place = [&](const Pass& pass) {
+    return can_run_in_place(pass, fused.fill, fused.y);
+  };
+  const bool saves_memory =
+      fused.merge.adds || !std::ranges::all_of(fused.passes.subspan(1), in_place);
+  return saves_memory && rereads <= tuning::kMostRereadsToSaveMemory;
 }
 
 }  // namespace
@@ -222,11 +220,7 @@ void run_filter(const Filter& filter, const Samples& x, const Samples& y) {
   if (std::ranges::count(y.shape, 0) > 0) return;
   const std::span<const Pass> passes = filter.passes;
   const Sweep fused(passes, filter.fill, x, y, filter.merge);
-  const double most_rereads = filter.merge.adds ? tuning::kMostRereadsToAdd : tuning::kMostRereads;
-  if (passes.size() <= 1 ||
-      (fused.tiling.fits_memory() && fused.tiling.rereads() <= most_rereads)) {
-    return fused.run();
-  }
+  if (is_worth_fusing(fused)) return fused.run();
   if (filter.merge.adds) {
     const Temporary term(y);
     run_one_by_one(passes, filter.fill, x, term.samples);

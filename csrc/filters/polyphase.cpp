@@ -147,18 +147,22 @@ class Worker {
     channels_ = Range::part(task % bundles, p_.channels, p_.x.shape[2]);
 
     p_.channels > 1 ? read_bundle() : read_signal();
-    for (Index place = 0; place < p_.up; ++place) {
-      sums_kernels_.sum_products(p_.taps(place), {.source = sources_.data(),
-                                                  .source_pitch = 0,
-                                                  .target = &targets_[place * p_.target_pitch],
-                                                  .target_pitch = 0,
-                                                  .rows = 1,
-                                                  .length = periods_.count * p_.channels});
-    }
+    for (Index place = 0; place < p_.up; ++place) sum(place);
     p_.channels > 1 ? write_bundle() : write_signal();
   }
 
  private:
+  void sum(Index place) {
+    const TapList<T> taps = p_.taps(place);
+    const Index length = periods_.count * p_.channels;
+    const bool is_long = taps.count * length * p_.up > tuning::kProductsPerPoll;
+    for_each_part({0, length}, is_long ? sums_kernels_.block : length, [&](Range part) {
+      if (is_long) check_interrupt();
+      T* target = &targets_[place * p_.target_pitch + part.begin];
+      sums_kernels_.sum_products(taps, {&sources_[part.begin], 0, target, 0, 1, part.count});
+    });
+  }
+
   Index first_position() const { return p_.first_sample + periods_.begin * p_.down; }
   Range outputs() const {
     const Index first = periods_.begin * p_.up;

@@ -1,9 +1,10 @@
 // The tile that a thread is working on: where it lies, and how much of its window is still in use.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
-#include "core/integers.h"
+#include "conv/tiles/grid.h"
 #include "filters/tiling.h"
 
 namespace convops::cpu::filters {
@@ -25,6 +26,19 @@ class Tile {
       sides[a] = {begin, size, size + axis.reach()};
       index /= count;
     }
+  }
+
+  // The position in x of the window's first along an axis.
+  Index origin(int a) const {
+    const Span* span = tiling.axes[a].span;
+    return sides[a].begin - (span != nullptr ? span->before : 0);
+  }
+
+  // The positions of the window that lie within x.
+  Range inside(int a) const {
+    const Index begin = std::clamp<Index>(-origin(a), 0, sides[a].extent);
+    const Index end = std::clamp<Index>(tiling.axes[a].source - origin(a), begin, sides[a].extent);
+    return {begin, end - begin};
   }
 
   Index line_length() const { return sides.back().extent * tiling.channels; }

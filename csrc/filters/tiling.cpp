@@ -122,8 +122,8 @@ void Tiling::cut_tiles(const Numerics& numerics, bool in_place) {
   fit({.window_bytes = most_bytes, .margins = 0});
   // A transform's last bits depend on its tile, which therefore may not depend on the threads.
   if (numerics.has_long_pass()) return fit(kForTransforms);
-  fit(kL2);
-  fit(kL1);
+  fit(kLargeWindow);
+  fit(kSmallWindow);
   const int threads = threads_for(cycles);
   while (threads > 1 && tile_count() < kTilesPerThread * threads && halve(1)) continue;
 }
@@ -152,6 +152,15 @@ int Tiling::axis_of(const Span& span) const {
   return static_cast<int>(std::ranges::find(axes, &span, &TileAxis::span) - axes.begin());
 }
 
+Index Tiling::in_source(Index in_window) const {
+  Index offset = 0;
+  for (const TileAxis& axis : axes) {
+    offset += in_window / axis.pitch * axis.source_stride;
+    in_window %= axis.pitch;
+  }
+  return offset;
+}
+
 Index Tiling::tile_count() const {
   Index count = 1;
   for (const TileAxis& axis : axes) count *= ceil_div(axis.target, axis.tile);
@@ -161,7 +170,7 @@ Index Tiling::tile_count() const {
 double Tiling::rereads() const {
   double ratio = 1;
   for (const TileAxis& axis : axes) ratio *= 1.0 * axis.window() / axis.tile;
-  return window_bytes() <= kL1.window_bytes ? 1 : ratio;
+  return window_bytes() <= kTinyWindowBytes ? 1 : ratio;
 }
 
 }  // namespace convops::cpu::filters

@@ -16,11 +16,14 @@ class WindowMover {
  public:
   explicit WindowMover(Tile& tile) : tile_(tile), tiling_(tile.tiling), line_(tiling_.line()) {}
 
-  // Positions that are to hold the fill get the nearest value: see `fill_margins`.
-  void read(const Samples& x, T* window, T* spare) {
+  // Positions that are to hold the fill get the nearest value: see `fill_margins`. The columns
+  // `unread` are left out.
+  void read(const Samples& x, T* window, T* spare, Range unread) {
     const bool transposes = tiling_.transposed >= 0;
     const int rows = transposes ? tiling_.transposed : line_ - 1;
-    RowReads<T> reads = transposes ? plan_reads(x, line_, rows) : plan_reads(x, rows, line_);
+    RowReads<T> reads =
+        transposes ? plan_reads(x, line_, rows, unread) : plan_reads(x, rows, line_, unread);
+    if (reads.count == 0 && reads.lone_count == 0) return;
     const Index height = tile_.sides[rows].extent, pitch = tiling_.axes[rows].pitch;
     const auto offset = [&](int a, Index i) { return source_offset(a, i); };
     tile_.for_each_plane(rows, offset, [&](Index plane, Index in_source) {
@@ -38,7 +41,8 @@ class WindowMover {
   void fill_margins(int a, T value, T* window) {
     Tile::Side& side = tile_.sides[a];
     const TileAxis& axis = tiling_.axes[a];
-    const Index extent = side.extent, first = side.begin - axis.span->before;
+    const Index extent = side.extent;
+    const Range inside = tile_.inside(a);
     const auto fill = [&](Index from, Index to) {
       if (from >= to) return;
       side.extent = to - from;
@@ -46,8 +50,8 @@ class WindowMover {
         std::fill_n(window + line + from * axis.pitch, tile_.line_length(), value);
       });
     };
-    fill(0, lesser(-first, extent));
-    fill(greater(axis.source - first, 0), extent);
+    fill(0, inside.begin);
+    fill(inside.end(), extent);
     side.extent = extent;
   }
 
@@ -77,31 +81,25 @@ class WindowMover {
   }
 
  private:
-  // The position in x of the window's first along an axis.
-  Index origin(int a) const {
-    const Span* span = tiling_.axes[a].span;
-    return tile_.sides[a].begin - (span != nullptr ? span->before : 0);
-  }
-
   Index source_offset(int a, Index i) const {
     constexpr Index kEndless = INT64_MAX / 2;
     const TileAxis& axis = tiling_.axes[a];
     const bool is_filled = axis.span == nullptr || axis.span->mode == PaddingMode::zeros;
     const PaddingMode mode = is_filled ? PaddingMode::replicate : axis.span->mode;
-    return padded_source(origin(a) + i, axis.source, mode, kEndless, kEndless) * axis.source_stride;
+    return padded_source(tile_.origin(a) + i, axis.source, mode, kEndless, kEndless) *
+           axis.source_stride;
   }
 
   // For a plane whose rows run along the axis `columns`.
-  RowReads<T> plan_reads(const Samples& x, int rows, int columns) {
+  RowReads<T> plan_reads(const Samples& x, int rows, int columns, Range unread) {
     row_offsets_.resize(tile_.sides[rows].extent);
     for (Index i = 0; i < count_of(row_offsets_); ++i) row_offsets_[i] = source_offset(rows, i);
 
     const TileAxis& axis = tiling_.axes[columns];
     const Index channels = tiling_.channels, stride = axis.source_stride / channels;
-    const Index extent = tile_.sides[columns].extent, first = origin(columns);
-    const Index begin = std::clamp<Index>(-first, 0, extent);
-    const Index end = std::clamp<Index>(axis.source - first, begin, extent);
-    lone_.resize((extent - (end - begin)) * channels);
+    const Range middle = unread.count > 0 ? unread : tile_.inside(columns);
+    const Index extent = tile_.sides[columns].extent, begin = middle.begin, end = middle.end();
+    lone_.resize((extent - middle.count) * channels);
     LoneRead* next = lone_.data();
     for (const Range margin : {Range{0, begin}, Range{end, extent - end}}) {
       for (Index i = margin.begin; i < margin.end(); ++i) {
@@ -113,9 +111,9 @@ class WindowMover {
             .dtype = x.dtype,
             .row_offsets = row_offsets_.data(),
             .rows = count_of(row_offsets_),
-            .source_first = (first + begin) * axis.source_stride,
+            .source_first = (tile_.origin(columns) + begin) * axis.source_stride,
             .stride = stride,
-            .count = (end - begin) * channels,
+            .count = unread.count > 0 ? 0 : middle.count * channels,
             .target = nullptr,
             .target_pitch = 0,
             .target_first = begin * channels,

@@ -6,12 +6,14 @@
 
 namespace convops::CONVOPS_ISA {
 
-// Calls `body.operator()<N>(first, lanes)` for tiles of N vectors. One that would pass the end of
-// the row moves back, so only a row shorter than a vector has fewer than all its lanes.
+// Calls `body.operator()<N>(first, lanes)` for tiles of N vectors. They overlap, so that their
+// stores are aligned from `aligned` on and none passes the end of the row. Only a row that is
+// shorter than a vector has fewer than all its lanes.
 template <int Most, int Lanes, class Body>
-CONVOPS_INLINE void for_each_tile(Index length, const Body& body) {
-  if (length < Lanes) return body.template operator()<1>(0, length);
-  Index done = 0;
+CONVOPS_INLINE void for_each_tile(Index length, Index aligned, const Body& body) {
+  Index done = length >= 2 * Most * Lanes ? aligned : 0;
+  if (length < Lanes || done > 0) body.template operator()<1>(0, lesser(length, Lanes));
+  if (length < Lanes) return;
   const auto cover = [&]<int N>() __attribute__((always_inline)) {
     for (; length - done > (N - 1) * Lanes && length >= N * Lanes; done += N * Lanes) {
       body.template operator()<N>(lesser(done, length - N * Lanes), Lanes);

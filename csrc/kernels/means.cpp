@@ -66,7 +66,7 @@ void sum(const RunningSums<T>& given) {
   assert(given.first_cut >= 0 && given.first_cut < given.taps);
   const RunningSums<T> job = given;  // a copy, which no store can alias
   for_each_tile<kTileVectors, kLanes<Sum>>(
-      job.rows.length, [&]<int N>(Index column, Index lanes) __attribute__((always_inline)) {
+      job.rows.length, 0, [&]<int N>(Index column, Index lanes) __attribute__((always_inline)) {
         sum_columns<T, Sum, N>(job, column, lanes);
       });
 }

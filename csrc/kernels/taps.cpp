@@ -1,6 +1,7 @@
 #include "kernels/taps.h"
 
 #include <cassert>
+#include <type_traits>
 
 #include "kernels/filter_tiles.h"
 #include "simd/export.h"
@@ -32,9 +33,47 @@ CONVOPS_INLINE Vec<T> first_lanes_of(Vec<T> v, Index count) {
   return lane < static_cast<T>(count) ? v : Vec<T>{};
 }
 
+// As a tree.
+template <int First, int Count, class V, int N>
+CONVOPS_INLINE V sum_of(const V (&vectors)[N]) {
+  if constexpr (Count == 1) {
+    return vectors[First];
+  } else {
+    return sum_of<First, Count / 2>(vectors) +
+           sum_of<First + Count / 2, Count - Count / 2>(vectors);
+  }
+}
+
+template <class T>
+CONVOPS_INLINE Index to_alignment(const T* p) {
+  return -reinterpret_cast<std::uintptr_t>(p) % kVectorBytes / sizeof(T);
+}
+
+// Any number of taps, in memory.
+template <class T>
+struct ManyTaps {
+  explicit ManyTaps(const TapList<T>& taps)
+      : count(taps.count), offsets(taps.offsets), weights(taps.weights) {}
+
+  const Index count, *const offsets;
+  const T* const weights;
+};
+
+// The commonest number. The compiler unrolls their loop, and keeps them in registers.
+template <class T>
+struct ThreeTaps {
+  explicit ThreeTaps(const TapList<T>& taps)
+      : offsets{taps.offsets[0], taps.offsets[1], taps.offsets[2]},
+        weights{taps.weights[0], taps.weights[1], taps.weights[2]} {}
+
+  static constexpr Index count = 3;
+  const Index offsets[count];
+  const T weights[count];
+};
+
 // N vectors of sums.
-template <class T, bool Anchored, int N>
-CONVOPS_INLINE void sum_tile(const TapList<T>& taps, const T* source, Vec<T> (&sums)[N]) {
+template <class T, bool Anchored, class Taps, int N>
+CONVOPS_INLINE void sum_tile(const Taps& taps, T total, const T* source, Vec<T> (&sums)[N]) {
   Vec<T> anchors[N];
   CONVOPS_UNROLL
   for (int v = 0; v < N; ++v) {
@@ -44,7 +83,7 @@ CONVOPS_INLINE void sum_tile(const TapList<T>& taps, const T* source, Vec<T> (&s
     CONVOPS_UNROLL
     for (Vec<T>& sum : chain) sum = Vec<T>{};
     const Index end = lesser(first + kChain, taps.count);
-    for (Index t = first; t < end; ++t) {
+    const auto add_tap = [&](Index t) __attribute__((always_inline)) {
       const T* values = source + taps.offsets[t];
       const Vec<T> weight = broadcast(taps.weights[t]);
       CONVOPS_UNROLL
@@ -58,6 +97,12 @@ CONVOPS_INLINE void sum_tile(const TapList<T>& taps, const T* source, Vec<T> (&s
           chain[v] = fma(weight, x, chain[v]);
         }
       }
+    };
+    if constexpr (std::is_same_v<Taps, ThreeTaps<T>>) {
+      static_for<3 - Anchored>([&]<int I>()
+                                   __attribute__((always_inline)) { add_tap(Anchored + I); });
+    } else {
+      for (Index t = first; t < end; ++t) add_tap(t);
     }
   };
   sum_chain(Anchored, sums);
@@ -69,35 +114,41 @@ CONVOPS_INLINE void sum_tile(const TapList<T>& taps, const T* source, Vec<T> (&s
   }
   CONVOPS_UNROLL
   for (int v = 0; v < N; ++v) {
-    if constexpr (Anchored) sums[v] = fma(anchors[v], broadcast(taps.total), sums[v]);
+    if constexpr (Anchored) sums[v] = fma(anchors[v], broadcast(total), sums[v]);
   }
 }
 
 // Returns the poison of all that it has stored.
-template <class T, bool Anchored>
-CONVOPS_INLINE Vec<T> sum_rows(const TapList<T> taps, const TapRows<T> rows) {
+template <class T, bool Anchored, class Taps>
+Vec<T> sum_rows(const TapList<T>& list, const TapRows<T> rows) {
   constexpr int n = kLanes<T>;
-  const Quotient<T> quotient(taps.division);
+  const Taps taps(list);
+  const T total = list.total;
+  const Quotient<T> quotient(list.division);
   Vec<T> poison{};
   for (Index row = 0; row < rows.rows; ++row) {
     const T* source = rows.source + row * rows.source_pitch;
     T* target = rows.target + row * rows.target_pitch;
     for_each_tile<kTileVectors, n>(
-        rows.length, [&]<int N>(Index first, Index lanes) __attribute__((always_inline)) {
+        rows.length, to_alignment(target),
+        [&]<int N>(Index first, Index lanes) __attribute__((always_inline)) {
           Vec<T> sums[N];
-          sum_tile<T, Anchored>(taps, source + first, sums);
+          sum_tile<T, Anchored>(taps, total, source + first, sums);
           quotient.apply(sums);
           store_tile(target + first, sums, lanes);
           if constexpr (Anchored) {
-            // Overflow here only costs a second look.
-            Vec<T> probe = lanes < n ? first_lanes_of<T>(sums[0], lanes) : sums[0];
-            CONVOPS_UNROLL
-            for (int v = 1; v < N; ++v) probe += sums[v];
-            poison += poison_of(probe);
+            if (lanes < n) sums[0] = first_lanes_of<T>(sums[0], lanes);
+            poison += poison_of(sum_of<0, N>(sums));  // overflow here only costs a second look
           }
         });
   }
   return poison;
+}
+
+template <class T, bool Anchored>
+Vec<T> sum_rows(const TapList<T>& taps, const TapRows<T>& rows) {
+  return taps.count == ThreeTaps<T>::count ? sum_rows<T, Anchored, ThreeTaps<T>>(taps, rows)
+                                           : sum_rows<T, Anchored, ManyTaps<T>>(taps, rows);
 }
 
 template <class T>

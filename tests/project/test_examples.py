@@ -31,3 +31,11 @@ def test_a_zarr_volume_is_blurred_as_scipy_would(tmp_path):
     assert "100% Completed" in output
     expected = ndimage.gaussian_filter(volume.astype(float), 1, mode="nearest", radius=3)
     assert_allclose(zarr.open(target, mode="r")[...], expected, rtol=1e-4)
+
+
+def test_deblurring_brings_the_picture_closer(tmp_path):
+    output = run_python(EXAMPLES / "deblur.py", "--steps", "20", cwd=tmp_path)
+    before, after = map(float, re.findall(r"([\d.]+) dB", output))
+    assert after > before + 2
+    assert "with scipy.signal" in output and "with pyconvops.signal" in output
+    assert (tmp_path / "build" / "deblur_after.png").read_bytes().startswith(b"\x89PNG")
