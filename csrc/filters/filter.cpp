@@ -201,6 +201,26 @@ void run_one_by_one(std::span<const Pass> passes, double fill, const Samples& x,
   }
 }
 
+// A result that is merged into cannot hold what lies between the passes. So a slab of it at a time,
+// cut along the axis of the first pass, goes through a small array.
+void run_by_slabs(const Filter& filter, const Samples& x, const Samples& y) {
+  std::vector<Pass> passes = filter.passes;
+  Span& span = passes.front().spans.front();
+  const Index length = y.shape[span.axis], before = span.before;
+  Index bytes = item_size(y.dtype);
+  for (const Index side : y.shape) bytes *= side;
+  const Index thickness = even_part(length, greater(tuning::kSlabBytes / (bytes / length), 1));
+  for_each_part({0, length}, thickness, [&](Range slab) {
+    Samples target = y;
+    target.data = y.at(slab.begin * y.strides[span.axis]);
+    target.shape[span.axis] = slab.count;
+    span.before = before - slab.begin;
+    const Temporary between(target);
+    run_one_by_one(std::span(passes).first(passes.size() - 1), filter.fill, x, between.samples);
+    Sweep(std::span(passes).last(1), filter.fill, between.samples, target, filter.merge).run();
+  });
+}
+
 bool is_worth_fusing(const Sweep& fused) {
   if (fused.passes.size() <= 1) return true;
   if (!fused.tiling.fits_memory()) return false;
@@ -209,8 +229,7 @@ bool is_worth_fusing(const Sweep& fused) {
   const auto in_place = [&](const Pass& pass) {
     return can_run_in_place(pass, fused.fill, fused.y);
   };
-  const bool saves_memory =
-      fused.merge.adds || !std::ranges::all_of(fused.passes.subspan(1), in_place);
+  const bool saves_memory = !std::ranges::all_of(fused.passes.subspan(1), in_place);
   return saves_memory && rereads <= tuning::kMostRereadsToSaveMemory;
 }
 
@@ -221,13 +240,7 @@ void run_filter(const Filter& filter, const Samples& x, const Samples& y) {
   const std::span<const Pass> passes = filter.passes;
   const Sweep fused(passes, filter.fill, x, y, filter.merge);
   if (is_worth_fusing(fused)) return fused.run();
-  if (filter.merge.adds) {
-    const Temporary term(y);
-    run_one_by_one(passes, filter.fill, x, term.samples);
-    return Sweep({}, filter.fill, term.samples, y, filter.merge).run();
-  }
-  run_one_by_one(passes, filter.fill, x, y);
-  if (filter.merge != Merge{}) Sweep({}, filter.fill, y, y, filter.merge).run();
+  filter.merge == Merge{} ? run_one_by_one(passes, filter.fill, x, y) : run_by_slabs(filter, x, y);
 }
 
 }  // namespace convops::cpu::filters

@@ -38,7 +38,7 @@ struct Pass {
 };
 
 struct Filter {
-  std::vector<Pass> passes;  // no two span the same axis
+  std::vector<Pass> passes;  // if several, each has one span, on an axis of its own
   double fill = 0;
   Merge merge;
 };

@@ -36,6 +36,7 @@ constexpr Index kTilesPerThread = 3;
 constexpr double kMostRereads = 2.3;
 // Where that would take a second array, they bear more. A tiny window's overlap costs nothing.
 constexpr double kMostRereadsToSaveMemory = 30, kTinyWindowBytes = 16 << 10;
+constexpr Index kSlabBytes = 6 << 20;
 
 constexpr Index kStripBytes = 24 << 10;  // of the rows under a filter, which stay in L1
 

@@ -9,13 +9,13 @@ import pyconvops as co
 signal = pytest.importorskip("scipy.signal")
 rng = np.random.default_rng(0)
 
-# The shapes of the data and the filter. Their tiles have each odd factor, and the last runs in parts.
+# The shapes of the data and the filter. Their tiles have odd factors, and the last runs in parts.
 CASES = [
     ((90_000,), (70_001,)),
     ((300, 310), (300, 290)),
     ((500, 350), (150, 190)),
     ((40, 45, 50), (40, 33, 47)),
-    ((70, 70, 70), (70, 70, 70)),
+    pytest.param((70, 70, 70), (70, 70, 70), marks=pytest.mark.slow),
 ]
 
 

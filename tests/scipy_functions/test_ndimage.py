@@ -188,6 +188,12 @@ def test_many_tiles(shape, sigma, dtype, order):
         assert y.flags.c_contiguous
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_terms_that_are_merged_a_slab_at_a_time(mode):
+    x = np.random.default_rng(0).standard_normal((70, 110, 110))
+    assert_like(*both("gaussian_laplace", x, 4, mode=mode, cval=1, truncate=2), 1)
+
+
 def test_a_later_pass_along_an_axis_too_long_for_a_window():
     x = np.random.default_rng(0).standard_normal((20, 420_000))
     y, expected = both("uniform_filter", x, (70_001, 3), axes=(1, 0), origin=(5, 0))

@@ -138,7 +138,7 @@ def test_bits_do_not_depend_on_the_threads(smooth):
         "gaussian_filter(np.ones((3000, 4000), 'f4'), 60)",
         "gaussian_filter(np.ones((20, 1_000_000), 'f4'), 10)",
         "uniform_filter(np.ones((400, 400, 400), 'u1'), 101)",
-        "gaussian_gradient_magnitude(np.ones((250, 250, 250), 'f4').T, 3)",
+        "gaussian_gradient_magnitude(np.ones((250, 250, 250), 'f4').T, 8)",
     ],
 )
 def test_a_separable_filter_takes_its_result_and_16_mb_a_thread(call):
