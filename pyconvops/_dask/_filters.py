@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from dask.array.utils import meta_from_array
 from dask.base import tokenize
@@ -42,5 +43,5 @@ def _with_halo(chunk: Span, length: int, spans: Sequence[filters.Span]) -> Span:
     return (start, stop) if all(wraps) and stop - start < length else (0, length)
 
 
-def _trimmed(function: Callable[[Array], Array], kept: tuple[slice, ...], block: Array) -> Array:
+def _trimmed(function: Callable[[Array], Array], kept: tuple[Any, ...], block: Array) -> Array:
     return function(block)[kept].copy()

@@ -69,7 +69,7 @@ def run_filter(
     if y.dtype.kind != "c":
         return _cpu.run_filter(y, x, passes, fill.real, merge)
     spans, weights, skips_zeros = passes[0] if passes else ((), None, False)
-    if not np.iscomplexobj(weights):
+    if weights is None or weights.dtype.kind != "c":
         run_filter(y.real, x.real, passes, fill.real, merge)
         return run_filter(y.imag, x.imag, passes, fill.imag, merge)
     real, imaginary, negated = (

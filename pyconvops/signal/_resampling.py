@@ -1,6 +1,7 @@
 """Changing a signal's rate by a ratio of whole numbers."""
 
 import numbers
+from collections.abc import Callable
 from functools import lru_cache
 from math import gcd, prod
 from typing import Any
@@ -17,7 +18,12 @@ from .._ops.filters import Extension, Polyphase, is_half
 from ._operands import as_signal
 
 _MODES = {extension.name.lower(): extension for extension in Extension}
-_BACKGROUNDS = {"mean": np.mean, "median": np.median, "minimum": np.min, "maximum": np.max}
+_BACKGROUNDS: dict[str, Callable[..., Array]] = {
+    "mean": np.mean,
+    "median": np.median,
+    "minimum": np.min,
+    "maximum": np.max,
+}
 # The default filter has so many zero crossings on each side of its centre.
 _ZERO_CROSSINGS = 10
 
@@ -141,7 +147,7 @@ def _as_axis(axis: Any, x: Array) -> int:
     index = axis if type(axis) is int else as_int("axis", axis)
     if not -x.ndim <= index < x.ndim:
         raise AxisError(index, x.ndim)
-    return index % x.ndim
+    return int(index % x.ndim)
 
 
 def _taps_for(window: Any, factor: int, x: Array) -> Array:
