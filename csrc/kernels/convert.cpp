@@ -96,11 +96,11 @@ void read_rows(const RowReads<T> r) {
       convert_row(source + r.source_first, target + r.target_first, r.count);
     } else {
       for (Index i = 0; i < r.count; ++i) {
-        target[r.target_first + i] = static_cast<T>(source[r.source_first + i * r.stride]);
+        target[r.target_first + i] = converted<T>(source[r.source_first + i * r.stride]);
       }
     }
     for (Index i = 0; i < r.lone_count; ++i) {
-      target[r.lone[i].target] = static_cast<T>(source[r.lone[i].source]);
+      target[r.lone[i].target] = converted<T>(source[r.lone[i].source]);
     }
   }
 }

@@ -213,8 +213,9 @@ def test_any_cap_ends_in_a_result_or_an_exception():
     assert run_code(code, MEASURING) == "[]"
 
 
-def test_many_calls_over_changing_shapes_leave_memory_flat():
-    code = """
+@pytest.mark.parametrize("count", [20_000, pytest.param(100_000, marks=pytest.mark.slow)])
+def test_many_calls_over_changing_shapes_leave_memory_flat(count):
+    code = f"""
         rng, memory = np.random.default_rng(0), np.ones(10**6, np.float32)
         array = lambda *shape: memory[: shape[0] * shape[1] * shape[2]].reshape(shape)
 
@@ -231,9 +232,9 @@ def test_many_calls_over_changing_shapes_leave_memory_flat():
             return bytes_of("VmRSS")
 
         settled = calls(20_000)
-        print(calls(100_000) - settled)
+        print(calls({count}) - settled)
     """
-    assert int(run_code(code, MEASURING)) < 4 * MB
+    assert int(run_code(code, MEASURING)) < 2 * MB + 20 * count
 
 
 def test_little_of_the_freed_results_is_kept():

@@ -8,6 +8,7 @@ import inspect
 import json
 import os
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -44,10 +45,15 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    """Leave out the tests of other functions, which would only take time."""
-    source_of = functools.cache(inspect.getsource)
-    items[:] = [item for item in items if NAMES.search(item.nodeid + source_of(item.function))
-                or item.path.name == "test_upfirdn.py"]  # fmt: skip
+    """Keep the tests of these functions, and of each an even sample of at most $MOST_CASES."""
+    cases = defaultdict(list)
+    for item in items:
+        cases[item.nodeid.partition("[")[0]].append(item)
+    items.clear()
+    for name, own in cases.items():
+        text = own[0].path.name + name + inspect.getsource(own[0].function)
+        own = [item for item in own if NAMES.search(text + item.name)]
+        items += own[:: 1 + len(own) // int(os.environ.get("MOST_CASES", 10**9))]
 
 
 @pytest.hookimpl(wrapper=True)
