@@ -374,6 +374,8 @@ constexpr Index kShortestSide = 5, kFewestTaps = 28, kFewestSharing = 4;
 // sides, and for running in halves, if those gain more than the penalty.
 constexpr Index kHugeFilterTaps = 16384, kShortestOddSide = 16;
 constexpr double kSplitPenalty = 1.25;
+// Over more axes the search for a tile is long, and only many taps repay it.
+constexpr Index kMostUsualAxes = 3, kFewestTapsOverManyAxes = 1024;
 constexpr int kSizesPerAxis = 6;  // powers of two that are tried
 // Bytes of spectra: of the filters in a round, which stay in L3, and of a bundle of windows and a
 // chunk of results, which stay in L2.

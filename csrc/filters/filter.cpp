@@ -201,15 +201,19 @@ void run_one_by_one(std::span<const Pass> passes, double fill, const Samples& x,
   }
 }
 
+Index slice_bytes(const Samples& y, const Span& across) {
+  Index bytes = item_size(y.dtype);
+  for (const Index side : y.shape) bytes *= side;
+  return bytes / y.shape[across.axis];
+}
+
 // A result that is merged into cannot hold what lies between the passes. So a slab of it at a time,
 // cut along the axis of the first pass, goes through a small array.
 void run_by_slabs(const Filter& filter, const Samples& x, const Samples& y) {
   std::vector<Pass> passes = filter.passes;
   Span& span = passes.front().spans.front();
   const Index length = y.shape[span.axis], before = span.before;
-  Index bytes = item_size(y.dtype);
-  for (const Index side : y.shape) bytes *= side;
-  const Index thickness = even_part(length, greater(tuning::kSlabBytes / (bytes / length), 1));
+  const Index thickness = even_part(length, greater(tuning::kSlabBytes / slice_bytes(y, span), 1));
   for_each_part({0, length}, thickness, [&](Range slab) {
     Samples target = y;
     target.data = y.at(slab.begin * y.strides[span.axis]);
@@ -229,7 +233,10 @@ bool is_worth_fusing(const Sweep& fused) {
   const auto in_place = [&](const Pass& pass) {
     return can_run_in_place(pass, fused.fill, fused.y);
   };
-  const bool saves_memory = !std::ranges::all_of(fused.passes.subspan(1), in_place);
+  const bool has_thick_slabs =
+      fused.merge != Merge{} && slice_bytes(fused.y, fused.passes[0].spans[0]) > tuning::kSlabBytes;
+  const bool saves_memory =
+      has_thick_slabs || !std::ranges::all_of(fused.passes.subspan(1), in_place);
   return saves_memory && rereads <= tuning::kMostRereadsToSaveMemory;
 }
 

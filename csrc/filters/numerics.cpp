@@ -103,6 +103,8 @@ bool float_will_do(std::span<const Pass> passes, const Numerics& numerics, doubl
     const PassNumerics& pass = numerics.passes[p];
     const bool mean = is_mean(passes[p]);
     if (!suits_float(pass.gain()) || (!mean && pass.taps > tuning::kMostFloatTaps)) return false;
+    // Where terms cancel, rounding the fill would cost as many digits as rounding the data.
+    if (pass.negative < 0 && std::isfinite(fill) && static_cast<float>(fill) != fill) return false;
     if (is_floating(target)) continue;
     if (!is_whole(fill)) return false;
     largest = std::max(largest, std::abs(fill)) * pass.gain();

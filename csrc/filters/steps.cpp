@@ -104,7 +104,8 @@ std::vector<Step<T>> make_steps(std::span<const Pass> passes, const Numerics& nu
         continue;
       }
       step.is_running = true;
-      step.divisor = divides_last ? span.taps : 1;
+      // In float64, no wider type would hide the error of a reciprocal.
+      step.divisor = divides_last || target == DType::f64 ? span.taps : 1;
     } else if (!step.numerics->is_long) {
       list_taps(step, tiling);
     }

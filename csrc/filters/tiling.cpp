@@ -117,7 +117,8 @@ void Tiling::cut_tiles(const Numerics& numerics, bool in_place) {
 
   double most_bytes = kMostWindowBytes;
   for (const PassNumerics& pass : numerics.passes) {
-    most_bytes = std::max(most_bytes, kWindowPerWeights * pass.taps * item_);
+    const double times = pass.is_long ? kWindowPerWeights : kWindowPerMean;
+    most_bytes = std::max(most_bytes, times * pass.taps * item_);
   }
   fit({.window_bytes = most_bytes, .margins = 0});
   // A transform's last bits depend on its tile, which therefore may not depend on the threads.

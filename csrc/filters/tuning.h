@@ -29,8 +29,8 @@ constexpr CacheLevel kForTransforms{.window_bytes = 1 << 20, .margins = 3};
 // What the start of a line, of a transposed line and of a plane cost, in elements, elements and
 // rows.
 constexpr double kLineMargin = 64, kTransposedMargin = 16, kRowMargin = 1, kOuterMargin = 0.25;
-// A thread holds up to three windows. Under a long filter one may take so many times the weights.
-constexpr double kMostWindowBytes = 3 << 20, kWindowPerWeights = 16;
+// A thread holds up to three windows. Under a long filter one may take so many times the taps.
+constexpr double kMostWindowBytes = 3 << 20, kWindowPerWeights = 16, kWindowPerMean = 1.5;
 constexpr Index kTilesPerThread = 3;
 // Passes run one by one if together they would read each value more often than this.
 constexpr double kMostRereads = 2.3;

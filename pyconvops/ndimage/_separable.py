@@ -162,7 +162,7 @@ def _pass_of(weights: Any, axis: int, mode: Any) -> FilterPass:
 
 
 def _gaussian_weights(sigma: Any, order: Any, truncate: Any, radius: Any) -> Array:
-    sigma, order = as_real("sigma", sigma), as_index("order", order)
+    sigma, order = as_real("sigma", sigma), as_index("order", order or 0)
     if sigma == 0:
         raise ZeroDivisionError("sigma must not be 0")
     if order < 0:
@@ -202,7 +202,7 @@ def _gaussian(
         for axis, sigma, order, mode, radius in zip(axes, *columns, strict=True)
         if as_real("sigma", sigma) > _NARROWEST_GAUSSIAN
     ]
-    return [passes]
+    return [passes] if passes else []
 
 
 @cached
@@ -224,10 +224,11 @@ def _derivatives(
     sigmas = by_axis("sigma", sigma, every if order == 1 and not is_several(sigma) else axes, ndim)
     radii = by_axis("radius", radius, axes if is_several(radius) else every, ndim)
     sigma, radius = [sigmas.get(a, 0) for a in every], [radii.get(a) for a in every]
-    return [
-        _gaussian(ndim, None, sigma, [order * (a == axis) for a in every], own, truncate, radius)[0]
+    terms = [
+        _gaussian(ndim, None, sigma, [order * (a == axis) for a in every], own, truncate, radius)
         for axis, own in zip(axes, for_each_axis("mode", mode, axes), strict=True)
     ]
+    return [term[0] if term else [] for term in terms]
 
 
 @cached
@@ -240,7 +241,7 @@ def _uniform(ndim: int, axes: Any, size: Any, mode: Any, origin: Any, /) -> Term
         for axis, size, mode, origin in zip(axes, *columns, strict=True)
         if as_real("size", size) > 1
     ]
-    return [passes]
+    return [passes] if passes else []
 
 
 @cached

@@ -57,7 +57,8 @@ class Plan:
     def _run_with_non_finite_weights(self, x: Array, w: Array) -> Array:
         """They would meet the padding and reach every output, which as data they do not."""
         is_finite, zero = np.isfinite(w), w.dtype.type(0)
-        y = self._runner.run(x, np.where(is_finite, w, zero))
+        # Their signs stand in for them, since a zero would make a NaN of an infinity in the data.
+        y = self._runner.run(x, np.nan_to_num(w, posinf=1, neginf=-1))
         as_data = runner_for(self._chosen.swapped())
         with np.errstate(invalid="ignore"):
             y += as_data.run(np.where(is_finite, zero, w), np.nan_to_num(x))

@@ -99,7 +99,8 @@ def resample_poly(
         return _resample(x, h, axis, length, problem)
     # The background passes by the filter, which would give it a ripple.
     background = _BACKGROUNDS[padtype](x, axis=axis, keepdims=True)
-    y = _resample(np.subtract(x, background, dtype=_wide(x, h)), h, axis, length, problem)
+    dtype = np.promote_types(_wide(x, h), background.dtype)
+    y = _resample(np.subtract(x, background, dtype=dtype), h, axis, length, problem)
     y += background
     return y
 

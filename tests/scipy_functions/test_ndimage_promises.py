@@ -108,6 +108,32 @@ def test_an_offset_costs_no_digits(name, arguments):
     assert np.abs(getattr(ndimage, name)(x, *arguments) - exact).max() <= 1e-5 * np.abs(exact).max()
 
 
+def test_nor_does_one_in_the_fill():
+    x = (30_000 + rng.standard_normal((100, 120))).astype(np.float32)
+    y, exact = (
+        m.laplace(v, None, "constant", 30_000.1)
+        for m, v in [(ndimage, x), (theirs, x.astype(float))]
+    )
+    assert np.abs(y - exact).max() <= 1e-5 * np.abs(exact).max()
+
+
+@pytest.mark.parametrize("size", [3, 9, 49])
+def test_the_mean_of_a_whole_constant_is_exact_in_float64(size):
+    x = np.full((99, 99), 255.0)
+    assert_array_equal(ndimage.uniform_filter(x, size), x)
+
+
+def test_a_filter_without_passes_copies():
+    x = np.array([2**63 - 1, 2**62 + 1])
+    assert_array_equal(ndimage.uniform_filter(x, 1), x)
+    assert_array_equal(ndimage.gaussian_filter(x, 0), x)
+
+
+def test_a_result_just_short_of_a_whole_number_is_truncated():
+    w = np.tile([1e4, -1e4], 100) + (np.arange(200) == 0)
+    assert (ndimage.correlate1d(np.full(3000, 99.9999), w, output=int) == 99).all()
+
+
 @pytest.mark.parametrize("side", [3, 13, 25])
 @pytest.mark.parametrize("dtype", ["u1", "i2", "i4"])
 def test_whole_weights_are_exact_below_2_to_the_53(side, dtype):
@@ -137,6 +163,7 @@ def test_bits_do_not_depend_on_the_threads(smooth):
         "gaussian_filter(np.ones((4000, 4000, 3), 'u1'), (3, 3, 0))",
         "gaussian_filter(np.ones((3000, 4000), 'f4'), 60)",
         "gaussian_filter(np.ones((20, 1_000_000), 'f4'), 10)",
+        "gaussian_laplace(np.ones((2, 3000, 4000), 'f4'), 2)",
         "uniform_filter(np.ones((400, 400, 400), 'u1'), 101)",
         "gaussian_gradient_magnitude(np.ones((250, 250, 250), 'f4').T, 8)",
     ],

@@ -170,6 +170,24 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(taps, spoiled):
         assert_like(function(a, b), np.convolve(a, b))
 
 
+def test_infinities_in_both_operands():
+    a, b = [1, np.inf, 1, 1], [2, -np.inf]
+    assert_like(ours.convolve(a, b), np.convolve(a, b))
+
+
+@pytest.mark.parametrize(("data_bits", "weight_bits"), [(15, 15), (22, 18), (36, 2), (8, 33)])
+def test_long_integer_convolutions_are_exact(data_bits, weight_bits):
+    rng = np.random.default_rng(0)
+    a = rng.integers(-(2**data_bits), 2**data_bits, 5000)
+    b = rng.integers(-(2**weight_bits), 2**weight_bits, 4000)
+    assert_array_equal(ours.convolve(a, b), np.convolve(a, b))
+
+
+def test_a_background_widens_the_result():
+    x, window = np.arange(9, dtype=np.int16), np.ones(3, np.float32)
+    assert_as_scipy("resample_poly", x, 2, 3, 0, window, "mean", scale=20)
+
+
 def test_resampling_keeps_a_nan_local():
     x = np.ones(1000)
     x[500] = np.nan

@@ -8,7 +8,6 @@ import inspect
 import json
 import os
 import re
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -45,15 +44,9 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    """Keep the tests of these functions, and of each an even sample of at most $MOST_CASES."""
-    cases = defaultdict(list)
-    for item in items:
-        cases[item.nodeid.partition("[")[0]].append(item)
-    items.clear()
-    for name, own in cases.items():
-        text = own[0].path.name + name + inspect.getsource(own[0].function)
-        own = [item for item in own if NAMES.search(text + item.name)]
-        items += own[:: 1 + len(own) // int(os.environ.get("MOST_CASES", 10**9))]
+    """Leave out the tests of other functions, which would only take time."""
+    source_of = functools.cache(inspect.getsource)
+    items[:] = [x for x in items if NAMES.search(x.path.name + x.nodeid + source_of(x.function))]
 
 
 @pytest.hookimpl(wrapper=True)

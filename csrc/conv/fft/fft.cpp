@@ -8,14 +8,13 @@ namespace {
 
 using namespace tuning::fft;
 
-constexpr int kMostAxes = 3;  // that the filter may span
-
 bool applies(const Layer& layer) {
   const Point taps = layer.lengths(&Axis::taps);
   const bool shares = lesser(layer.source_channels, layer.target_channels) >= kFewestSharing;
+  const auto axes = std::ranges::count_if(taps, [](Index n) { return n > 1; });
   return !layer.direct && !layer.log_quantize && *std::ranges::max_element(taps) >= kShortestSide &&
          (shares || layer.taps() >= kFewestTaps) &&
-         std::ranges::count_if(taps, [](Index n) { return n > 1; }) <= kMostAxes;
+         (axes <= kMostUsualAxes || layer.taps() >= kFewestTapsOverManyAxes);
 }
 
 struct Split {
