@@ -1,6 +1,7 @@
 #include "conv/orders.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "conv/layer.h"
 #include "conv/tuning.h"
@@ -30,10 +31,10 @@ bool lies_across_tiles(const Array& data) {
   if (!is_permuted(data)) return false;
   const int fastest = fastest_axis(data);
   if (fastest == 1) return data.shape[1] < tuning::kChannelUnit;
-  for (int a = greater(fastest + 1, 2); a < data.rank; ++a) {
-    if (data.shape[a] > 1) return true;
-  }
-  return false;
+  int inner = data.rank - 1;
+  while (inner >= 2 && data.shape[inner] == 1) --inner;
+  return inner >= 2 && inner != fastest &&
+         std::abs(data.strides[inner]) >= tuning::kShortestStrideToReorder;
 }
 
 ConvArrays in_fast_orders(Pass pass, ConvArrays arrays) {

@@ -81,6 +81,8 @@ constexpr Index kChannelUnit = 16;
 constexpr Index kFewestInterleaved = 4;
 // An operand whose axes are permuted is copied, unless a layer reads less than this share of it.
 constexpr double kLeastShareToReorder = 0.125;
+// Nor is it if its rows only step over a few interleaved signals, as in stereo or RGB.
+constexpr Index kShortestStrideToReorder = 8;
 
 // ---- Boxes and threads
 
