@@ -54,19 +54,14 @@ class Worker {
 
   void run(Index task) {
     tile_.move_to(task);
-    const Range inside = outputs_inside();
-    mover_.read(sweep_.x, window(0), window(tiling_.window_size), unread_columns(inside));
+    mover_.read(sweep_.x, window(0), window(tiling_.window_size));
     for (const Step<T>& step : steps_) {
       if (step.is_first) fill_margins(step);
       if (step.numerics->is_long) {
         run_long_step(step);
       } else {
         const bool into_result = &step == &steps_.back() && can_sum_into_result();
-        const StepSums<T> sums(step, tile_, window(0), into_result ? &sweep_.y : nullptr);
-        const Index channels = tiling_.channels;
-        inside.count > 0 && &step == &steps_.front()
-            ? sums.run_on(sweep_.x, {inside.begin * channels, inside.count * channels})
-            : sums.run();
+        StepSums<T>(step, tile_, window(0), into_result ? &sweep_.y : nullptr).run();
         if (into_result) return;
       }
       if (needs_wrapping(step))
@@ -87,32 +82,6 @@ class Worker {
   bool can_sum_into_result() const {
     return holds<T>(sweep_.y) && sweep_.merge == Merge{} &&
            tiling_.axes.back().target_stride == tiling_.channels;
-  }
-
-  // Along the line, the outputs of the first step that can read x where it lies. There are none if
-  // the window leaves x along another axis.
-  Range outputs_inside() const {
-    if (steps_.empty() || steps_.front().offsets_in_source.empty()) return {0, 0};
-    for (int a = 0; a < tiling_.line(); ++a) {
-      if (tile_.inside(a).count < tile_.sides[a].extent) return {0, 0};
-    }
-    const Range columns = tile_.inside(tiling_.line());
-    const Index count = columns.count - first_reach();
-    return count >= tuning::kShortestUncopied ? Range{columns.begin, count} : Range{0, 0};
-  }
-
-  // The columns of the window that no other output reads.
-  Range unread_columns(Range inside) const {
-    if (inside.count == 0) return inside;
-    const Index extent = tile_.sides.back().extent, reach = first_reach();
-    const Index begin = inside.begin > 0 ? inside.begin + reach : 0;
-    return {begin, (inside.end() + reach < extent ? inside.end() : extent) - begin};
-  }
-
-  Index first_reach() const {
-    const std::vector<Span>& spans = steps_.front().pass->spans;
-    const auto is_along_line = [&](const Span& span) { return &span == tiling_.axes.back().span; };
-    return std::ranges::any_of(spans, is_along_line) ? tiling_.axes.back().reach() : 0;
   }
 
   // Only the kernels that sum taps can truncate by themselves.
@@ -154,9 +123,8 @@ void Sweep::run() const {
   // Windows that are too large for each thread to hold one take turns, and conv shares out each.
   const bool take_turns = numerics.has_long_pass() && !tiling.fits_memory();
   const auto run_in = [&]<class T>(T) {
-    std::vector<Step<T>> steps = make_steps<T>(passes, numerics, tiling, y.dtype);
-    if (holds<T>(x) && &x != &y && !steps.empty()) list_offsets_in_source(steps.front(), tiling);
-    run_tasks<Worker<T>>(tiling.tile_count(), take_turns ? 0 : tiling.cycles, *this, steps);
+    run_tasks<Worker<T>>(tiling.tile_count(), take_turns ? 0 : tiling.cycles, *this,
+                         make_steps<T>(passes, numerics, tiling, y.dtype));
   };
   numerics.arithmetic == DType::u16 ? run_in(std::uint16_t{})
                                     : with_arithmetic(numerics.arithmetic, run_in);

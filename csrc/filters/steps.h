@@ -1,11 +1,9 @@
 // The passes of a filter as steps, each a sum over a list of taps from one window into another.
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "filters/tiling.h"
-#include "filters/tuning.h"
 #include "kernels/taps.h"
 
 namespace convops::cpu::filters {
@@ -21,8 +19,7 @@ struct Step {
   Index taps_left = 0;
   bool is_first = true;  // of its pass
   bool takes_differences = false;
-  std::vector<Index> offsets;                 // from the start of the source
-  std::vector<Index> offsets_in_source = {};  // empty, unless the step can read x itself
+  std::vector<Index> offsets;  // from the start of the source
   std::vector<double> exact_weights;
   std::vector<T> weights;
   T total = 0;
@@ -49,19 +46,5 @@ std::vector<Step<T>> make_steps(std::span<const Pass> passes, const Numerics& nu
 
 template <class T>
 void list_taps(Step<T>& step, const Tiling& tiling);
-
-// For a first step whose x holds T. Under few taps, copying the window would be much of the work.
-template <class T>
-void list_offsets_in_source(Step<T>& step, const Tiling& tiling) {
-  const TileAxis& line = tiling.axes.back();
-  const auto is_short = [](const Span& span) { return span.taps <= tuning::kMostUncopiedTaps; };
-  if (line.source_stride != tiling.channels || tiling.transposed >= 0 ||
-      line.source < tuning::kShortestUncopied || !step.is_last() ||
-      !std::ranges::all_of(step.pass->spans, is_short)) {
-    return;
-  }
-  for (const Index offset : step.offsets)
-    step.offsets_in_source.push_back(tiling.in_source(offset));
-}
 
 }  // namespace convops::cpu::filters

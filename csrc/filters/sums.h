@@ -26,24 +26,7 @@ class StepSums {
     }
   }
 
-  void run() const { step_.is_running ? run_sums() : sum_taps({0, tile_.line_length()}); }
-
-  // Reads x where it lies for these elements of each line, and the window only for the others.
-  void run_on(const Samples& x, Range inside) const {
-    TapList<T> taps = step_.taps();
-    taps.offsets = step_.offsets_in_source.data();
-    Index first = 0;
-    for (int a = 0; a <= tiling_.line(); ++a)
-      first += tile_.origin(a) * tiling_.axes[a].source_stride;
-    for_each_plane([&](TapRows<T> rows, Index plane) {
-      rows = part_of(rows, inside);
-      rows.source = static_cast<const T*>(x.at(first + tiling_.in_source(plane) + inside.begin));
-      rows.source_pitch = tiling_.axes[rows_].source_stride;
-      tap_kernel()(taps, rows);
-    });
-    sum_taps({0, inside.begin});
-    sum_taps({inside.end(), tile_.line_length() - inside.end()});
-  }
+  void run() const { step_.is_running ? run_sums() : sum_taps(); }
 
  private:
   static TapRows<T> part_of(TapRows<T> rows, Range columns) {
@@ -57,7 +40,7 @@ class StepSums {
     return step_.takes_differences ? kernels_.sum_differences : kernels_.sum_products;
   }
 
-  // Calls `body(rows, in_window)`.
+  // Calls `body(rows)`.
   template <class Body>
   void for_each_plane(const Body& body) const {
     const TileAxis& axis = tiling_.axes[rows_];
@@ -70,17 +53,15 @@ class StepSums {
                                                    : windows_ + step_.target + plane,
                       .target_pitch = result_ != nullptr ? axis.target_stride : axis.pitch,
                       .rows = tile_.sides[rows_].extent,
-                      .length = tile_.line_length()},
-           plane);
+                      .length = tile_.line_length()});
     });
   }
 
-  void sum_taps(Range columns) const {
-    if (columns.count == 0) return;
+  void sum_taps() const {
     const TapList<T> taps = step_.taps();
     const Index blocks = tuning::kStripBytes / (sizeof(T) * height_ * kernels_.block);
-    for_each_plane([&](const TapRows<T>& rows, Index /*plane*/) {
-      for_each_part(columns, greater(blocks, 1) * kernels_.block, [&](Range strip) {
+    for_each_plane([&](const TapRows<T>& rows) {
+      for_each_part({0, rows.length}, greater(blocks, 1) * kernels_.block, [&](Range strip) {
         if (step_.numerics->is_long) return sum_interruptibly(taps, part_of(rows, strip));
         tap_kernel()(taps, part_of(rows, strip));
       });
@@ -100,7 +81,7 @@ class StepSums {
     const auto sum = step_.numerics->is_exact ? means.sum : means.sum_widely;
     const Tile::Side& side = tile_.sides[rows_];
     const Scratch<char> spare(lesser(height_, side.size) * MeanKernels<T>::kSpareBytes);
-    for_each_plane([&](const TapRows<T>& rows, Index /*plane*/) {
+    for_each_plane([&](const TapRows<T>& rows) {
       sum({.rows = rows,
            .taps = height_,
            .first_cut = floor_mod(-side.begin, height_),  // so that no bit depends on the tile

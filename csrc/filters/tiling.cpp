@@ -153,15 +153,6 @@ int Tiling::axis_of(const Span& span) const {
   return static_cast<int>(std::ranges::find(axes, &span, &TileAxis::span) - axes.begin());
 }
 
-Index Tiling::in_source(Index in_window) const {
-  Index offset = 0;
-  for (const TileAxis& axis : axes) {
-    offset += in_window / axis.pitch * axis.source_stride;
-    in_window %= axis.pitch;
-  }
-  return offset;
-}
-
 Index Tiling::tile_count() const {
   Index count = 1;
   for (const TileAxis& axis : axes) count *= ceil_div(axis.target, axis.tile);

@@ -31,8 +31,6 @@ class Tiling {
 
   int line() const { return static_cast<int>(axes.size()) - 1; }
   int axis_of(const Span& span) const;
-  // How far apart two positions of a window are in x, if both lie within it.
-  Index in_source(Index in_window) const;
   Index tile_count() const;
   // How many times each value is read, since windows overlap. In a tiny one that counts as once.
   double rereads() const;

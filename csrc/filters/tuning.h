@@ -28,7 +28,7 @@ constexpr CacheLevel kLargeWindow{.window_bytes = 256 << 10, .margins = 2};
 constexpr CacheLevel kForTransforms{.window_bytes = 1 << 20, .margins = 3};
 // What the start of a line, of a transposed line and of a plane cost, in elements, elements and
 // rows.
-constexpr double kLineMargin = 64, kTransposedMargin = 16, kRowMargin = 1, kOuterMargin = 0.25;
+constexpr double kLineMargin = 128, kTransposedMargin = 16, kRowMargin = 1, kOuterMargin = 0.25;
 // A thread holds up to three windows. Under a long filter one may take so many times the taps.
 constexpr double kMostWindowBytes = 3 << 20, kWindowPerWeights = 16, kWindowPerMean = 1.5;
 constexpr Index kTilesPerThread = 3;
@@ -39,10 +39,6 @@ constexpr double kMostRereadsToSaveMemory = 30, kTinyWindowBytes = 16 << 10;
 constexpr Index kSlabBytes = 6 << 20;
 
 constexpr Index kStripBytes = 24 << 10;  // of the rows under a filter, which stay in L1
-
-// A first pass reads x where it lies, if its lines hold several of the widest vectors. With more
-// taps along an axis, rows that are a power of two apart would evict each other from L1.
-constexpr Index kShortestUncopied = 96, kMostUncopiedTaps = 7;
 
 // For counting the threads that a call deserves: cycles for each element, and for each of its taps.
 constexpr double kElementCycles = 0.4, kTapCycles = 0.07;

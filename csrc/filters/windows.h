@@ -16,14 +16,11 @@ class WindowMover {
  public:
   explicit WindowMover(Tile& tile) : tile_(tile), tiling_(tile.tiling), line_(tiling_.line()) {}
 
-  // Positions that are to hold the fill get the nearest value: see `fill_margins`. The columns
-  // `unread` are left out.
-  void read(const Samples& x, T* window, T* spare, Range unread) {
+  // Positions that are to hold the fill get the nearest value: see `fill_margins`.
+  void read(const Samples& x, T* window, T* spare) {
     const bool transposes = tiling_.transposed >= 0;
     const int rows = transposes ? tiling_.transposed : line_ - 1;
-    RowReads<T> reads =
-        transposes ? plan_reads(x, line_, rows, unread) : plan_reads(x, rows, line_, unread);
-    if (reads.count == 0 && reads.lone_count == 0) return;
+    RowReads<T> reads = transposes ? plan_reads(x, line_, rows) : plan_reads(x, rows, line_);
     const Index height = tile_.sides[rows].extent, pitch = tiling_.axes[rows].pitch;
     const auto offset = [&](int a, Index i) { return source_offset(a, i); };
     tile_.for_each_plane(rows, offset, [&](Index plane, Index in_source) {
@@ -91,13 +88,13 @@ class WindowMover {
   }
 
   // For a plane whose rows run along the axis `columns`.
-  RowReads<T> plan_reads(const Samples& x, int rows, int columns, Range unread) {
+  RowReads<T> plan_reads(const Samples& x, int rows, int columns) {
     row_offsets_.resize(tile_.sides[rows].extent);
     for (Index i = 0; i < count_of(row_offsets_); ++i) row_offsets_[i] = source_offset(rows, i);
 
     const TileAxis& axis = tiling_.axes[columns];
     const Index channels = tiling_.channels, stride = axis.source_stride / channels;
-    const Range middle = unread.count > 0 ? unread : tile_.inside(columns);
+    const Range middle = tile_.inside(columns);
     const Index extent = tile_.sides[columns].extent, begin = middle.begin, end = middle.end();
     lone_.resize((extent - middle.count) * channels);
     LoneRead* next = lone_.data();
@@ -113,7 +110,7 @@ class WindowMover {
             .rows = count_of(row_offsets_),
             .source_first = (tile_.origin(columns) + begin) * axis.source_stride,
             .stride = stride,
-            .count = unread.count > 0 ? 0 : middle.count * channels,
+            .count = middle.count * channels,
             .target = nullptr,
             .target_pitch = 0,
             .target_first = begin * channels,

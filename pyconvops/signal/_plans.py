@@ -11,6 +11,11 @@ from .._ops.filters import Extension
 from ._runners import AsFilter, Convolution, Runner, runner_for
 
 
+def _is_finite(array: Array) -> bool:
+    """It takes half the time of `all`, which a small call would notice."""
+    return 0 not in np.isfinite(array).tobytes()
+
+
 class Plan:
     """Between zeros the operands can change places, and the one with fewer taps is the filter."""
 
@@ -42,7 +47,7 @@ class Plan:
             return self._filled.run(a, b, fill)
         if self._swaps:
             a, b = b, a
-        if self._may_spread_nans and np.count_nonzero(np.isfinite(b)) < b.size:
+        if self._may_spread_nans and not _is_finite(b):
             return self._run_with_non_finite_weights(a, b)
         return self._runner.run(a, b)
 
