@@ -66,11 +66,13 @@ void convolve_whole_numbers(const Pass& pass, const PassNumerics& numerics, doub
 
   std::vector<double> digits(pass.weights.shape[0]);
   const Array list{.data = digits.data(), .dtype = DType::f64, .rank = 1, .strides = {1}};
-  double largest = 0, unit = 1;
+  double largest = 0;
   for (Index tap = 0; tap < count_of(digits); ++tap)
     largest = std::max(largest, std::abs(weight_of(pass, tap)));
-  while (largest >= unit * base) unit *= base;
-  for (bool is_first = true; unit >= 1; unit /= base, is_first = false) {
+  const int bits = std::ilogb(base), first_place = std::ilogb(largest) / bits;
+  for (int place = first_place; place >= 0; --place) {
+    const double unit = std::ldexp(1.0, place * bits);
+    const bool is_first = place == first_place;
     for (Index tap = 0; tap < count_of(digits); ++tap) {
       digits[tap] = std::fmod(std::trunc(weight_of(pass, tap) / unit), base);
     }

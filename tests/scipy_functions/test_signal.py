@@ -32,7 +32,8 @@ EXTENSIONS += ("antisymmetric", "antireflect", "smooth", "line")
 def assert_as_scipy(name, *args, scale, **kwargs):
     """The same result, or the same type of error."""
     try:
-        expected = getattr(theirs, name)(*args, **kwargs)
+        with np.errstate(invalid="ignore"):  # its direct method casts an array before filling it
+            expected = getattr(theirs, name)(*args, **kwargs)
     except ValueError:
         with pytest.raises(ValueError):
             getattr(ours, name)(*args, **kwargs)
