@@ -145,4 +145,4 @@ def test_resnet18_over_32_widths_holds_little_and_gives_it_back(step):
     grown, left = map(int, run_code(RESNET18.format(step=step)).split())
     # Narrow vectors leave time to stream larger Winograd tiles, so one plan holds more.
     assert grown < (300 if co._cpu.isa().startswith("avx") else 350) * MB
-    assert left < 20 * MB  # the threads' scratch
+    assert left < 26 * MB  # the threads' scratch and Python's own, in steps of a huge page
