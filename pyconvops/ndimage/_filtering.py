@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._arrays.devices import HOST, is_cupy, is_dask
-from .._arrays.operands import as_host_array
+from .._arrays.operands import addressable, as_host_array
 from .._base.arguments import as_number, as_real
 from .._base.dtypes import DType, native
 from .._base.layout import overlaps_itself
@@ -69,9 +69,7 @@ def _filtered(x: Array, terms: Terms, dtype: DType, fill: complex, as_magnitude:
 
 
 def _write(y: Array, x: Array, terms: Terms, fill: complex, as_magnitude: bool) -> None:
-    if not (x.flags.aligned and x.dtype.isnative):
-        x = x.astype(native(x.dtype))
-    kind = y.dtype.kind
+    x, kind = addressable(x), y.dtype.kind
     if not terms:
         y[...] = x
     elif as_magnitude and kind == "c":

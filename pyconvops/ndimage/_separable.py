@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arguments import as_real, cached, show
-from .._base.types import Array
+from .._base.types import Array, Shape
 from .._ops.filters import FilterPass
 from ._filtering import Terms, apply, as_input
 from ._options import as_axes, as_axis, as_index, by_axis, for_each_axis, is_several, span_of
@@ -190,18 +190,23 @@ def _extent(kwargs: dict[str, Any]) -> tuple[Any, Any]:
     return kwargs.get("truncate", 4.0), kwargs.get("radius")
 
 
-@cached
-def _gaussian(
-    ndim: int, axes: Any, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any, /
-) -> Terms:
-    axes = as_axes(axes, ndim)
+def _gaussian_passes(
+    axes: Shape, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
+) -> list[FilterPass]:
     options = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
     columns = [for_each_axis(name, value, axes) for name, value in options.items()]
-    passes = [
+    return [
         _pass_of(_gaussian_weights(sigma, order, truncate, radius), axis, mode)
         for axis, sigma, order, mode, radius in zip(axes, *columns, strict=True)
         if as_real("sigma", sigma) > _NARROWEST_GAUSSIAN
     ]
+
+
+@cached
+def _gaussian(
+    ndim: int, axes: Any, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any, /
+) -> Terms:
+    passes = _gaussian_passes(as_axes(axes, ndim), sigma, order, mode, truncate, radius)
     return [passes] if passes else []
 
 
@@ -224,11 +229,10 @@ def _derivatives(
     sigmas = by_axis("sigma", sigma, every if order == 1 and not is_several(sigma) else axes, ndim)
     radii = by_axis("radius", radius, axes if is_several(radius) else every, ndim)
     sigma, radius = [sigmas.get(a, 0) for a in every], [radii.get(a) for a in every]
-    terms = [
-        _gaussian(ndim, None, sigma, [order * (a == axis) for a in every], own, truncate, radius)
+    return [
+        _gaussian_passes(every, sigma, [order * (a == axis) for a in every], own, truncate, radius)
         for axis, own in zip(axes, for_each_axis("mode", mode, axes), strict=True)
     ]
-    return [term[0] if term else [] for term in terms]
 
 
 @cached

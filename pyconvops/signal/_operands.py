@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.operands import as_host_array, real_or_complex_dtype
-from .._base.dtypes import native
+from .._arrays.operands import addressable, as_host_array, real_or_complex_dtype
 from .._base.types import Array
 
 _USUAL_TYPES = {np.dtype(code) for code in "?bBhHiIlLefdFD"}
@@ -16,4 +15,4 @@ def as_signal(name: str, value: Any) -> Array:
         return value
     array = as_host_array(name, value)
     real_or_complex_dtype(name, array.dtype)
-    return np.require(array, native(array.dtype), "A")
+    return addressable(array)
