@@ -10,7 +10,7 @@ using Index = std::int64_t;
 constexpr int kMaxSpatial = 6;
 constexpr int kMaxRank = kMaxSpatial + 2;
 
-// Arithmetic is f32 or f64. The other types are only stored.
+// Arithmetic is f32, f64, or in an eight-bit layer i32. The other types are only stored.
 enum class DType : int { f32, f64, f16, bf16, i8, i16, i32, i64, u8, u16, u32, u64 };
 
 static constexpr Index item_size(DType dtype) {

@@ -14,7 +14,7 @@ enum class PaddingMode : int { zeros, reflect, symmetric, replicate, circular };
 // outside x follow `padding_mode`; any others are zero. So m is free: it need not be the length
 // that the padding implies, and with zero padding `before` may be negative.
 struct ConvProblem {
-  DType arithmetic = DType::f32;
+  DType arithmetic = DType::f32;  // i32 in an eight-bit layer
   Index groups = 1;
   PaddingMode padding_mode = PaddingMode::zeros;
   bool direct = false;        // only sum products: no Winograd, no FFT
@@ -42,5 +42,32 @@ struct Epilogue {
   bool accumulate = false;
   Array scale = {};  // (C,), of any float type. Only the CPU takes it yet.
 };
+
+// What the integers of an eight-bit array stand for: (value - zero_point) * scale. The scale is f32,
+// positive and finite, and the zero point is i32, within the array's type. Each has rank 0 or 1, and
+// its entry `c % size()` serves channel c.
+struct Quantization {
+  Array scale, zero_point;
+};
+
+// An eight-bit layer is a forward pass, or an input gradient with zero padding, on operands of i8 or
+// u8. It sums (first - its zero point) * (second - its zero point) exactly, however long the sum,
+// and zero padding adds nothing. Only the weights have more than one scale or zero point: theirs
+// follow the channels of the result.
+//
+// A result of i32 gets the bare sums, and needs no scales. A float one gets
+//
+//   activation(sum * first.scale * second.scale + bias + residual),
+//
+// and one of i8 or u8 gets that value quantized: divided by its scale, rounded to the nearest even,
+// moved by its zero point and saturated, with NaN as zero. The residual is of i8, u8 or a float
+// type. The epilogue has no `scale`, and does not accumulate.
+struct Quantizations {
+  Quantization first, second;
+  Quantization result = {}, residual = {};  // absent unless that array has eight bits
+};
+
+// A product is at most 255 * 255, and so many of them fit an int32.
+constexpr Index kLongestInt32Sum = 33025;
 
 }  // namespace convops
