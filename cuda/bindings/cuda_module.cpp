@@ -63,6 +63,29 @@ py::cpp_function conv_kernel(const ConvProblem& problem, Pass pass, Activation a
                           py::arg("bias") = py::none(), py::arg("residual") = py::none());
 }
 
+// The callable takes 13 arrays, of which those that a layer does not need are None.
+py::cpp_function int8_kernel(const ConvProblem& problem, Pass pass, Activation activation,
+                             const py::none& /*shared_weights*/) {
+  const auto run = [=](cuda::Stream& stream, const Array& result, const Array& first,
+                       const Array& second, const Array& bias, const Array& residual,
+                       const Array& first_scale, const Array& first_zero_point,
+                       const Array& second_scale, const Array& second_zero_point,
+                       const Array& result_scale, const Array& result_zero_point,
+                       const Array& residual_scale, const Array& residual_zero_point) {
+    const Epilogue epilogue{.bias = bias, .residual = residual, .activation = activation};
+    const Quantizations quantizations{.first = {first_scale, first_zero_point},
+                                      .second = {second_scale, second_zero_point},
+                                      .result = {result_scale, result_zero_point},
+                                      .residual = {residual_scale, residual_zero_point}};
+    cuda::int8_conv(stream, problem, pass, {result, first, second}, epilogue, quantizations);
+  };
+  return py::cpp_function([run](const py::args& arrays) {
+    if (arrays.size() != 13) throw py::type_error("an eight-bit kernel takes 13 arguments");
+    launch<Array, Array, Array, Array, Array, Array, Array, Array, Array, Array, Array, Array,
+           Array>(arrays, run);
+  });
+}
+
 void bind_tuning(py::module_& m) {
   m.def("force_conv_kernel",
         [](const std::string& kernel, Index parts, std::optional<bool> reorders) {
@@ -78,6 +101,7 @@ void bind_tuning(py::module_& m) {
 PYBIND11_MODULE(_cuda, m) {
   bind_tuning(m);
   m.def("conv_kernel", conv_kernel);
+  m.def("int8_kernel", int8_kernel);
   for_each_kernel([&](const char* name, auto* driver) { bind(m, name, driver); });
 }
 

@@ -45,7 +45,8 @@ Correlation forward_correlation(const Subproblem& sub) {
                 .log_quantize = problem.log_quantize,
                 .x = sub.x,
                 .w = Weights(sub.w, problem.groups),
-                .y = sub.y};
+                .y = sub.y,
+                .zero_points = sub.zero_points};
   for (int axis = 0; axis < c.rank(); ++axis) {
     c.axes[axis] = {.places = sub.y.shape[2 + axis],
                     .taps = sub.w.shape[2 + axis],
@@ -74,7 +75,8 @@ void for_each_backward_correlation(const Subproblem& sub, Phases shared,
                 .log_quantize = problem.log_quantize,
                 .x = sub.y,
                 .w = Weights(sub.w, problem.groups).transposed(),
-                .y = sub.x};
+                .y = sub.x,
+                .zero_points = sub.zero_points};
   const auto visit = [&](const auto& self, int axis, bool fills) -> void {
     c.fills_y = fills;
     if (axis == c.rank()) return body(c);

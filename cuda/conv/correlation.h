@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "core/problem.h"
+#include "cuda/conv/quantization.h"
 #include "cuda/frame/layout.h"
 
 namespace convops::cuda {
@@ -17,6 +18,9 @@ struct Subproblem {
   Pass pass;
   ConvProblem problem;
   Array x, w, y;
+  ZeroPoints zero_points = {};  // of an eight-bit layer, whose result here is its sums, in f64
+
+  bool is_int8() const { return problem.arithmetic == DType::i32; }
 };
 
 // One spatial axis of a correlation. The filter is laid on x at evenly spaced places, and gives one
@@ -57,6 +61,7 @@ struct Correlation {
   Array x;
   Weights w;
   Array y;
+  ZeroPoints zero_points = {};
   CorrelationAxis axes[kMaxSpatial] = {};
   bool fills_y = true;  // If not, other correlations write the other phases.
 

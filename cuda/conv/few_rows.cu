@@ -158,6 +158,7 @@ void correlate(Stream& stream, const Correlation& c, const Epilogue& epilogue) {
 }
 
 bool applies(const Subproblem& sub) {
+  if (sub.is_int8()) return false;
   const bool has_spatial_axes = sub.x.rank > 2;
   return sub.pass != Pass::backward_weight && !has_spatial_axes && all_correlations(sub, can_run);
 }

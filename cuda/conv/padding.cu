@@ -22,7 +22,8 @@ struct Padding {
 
 // Word is as wide as an element.
 template <class Word>
-__global__ void pad_kernel(const __grid_constant__ Padding p, const Word* x, Word* padded) {
+__global__ void pad_kernel(const __grid_constant__ Padding p, const Word* x, Word* padded,
+                           const PerChannel<std::int32_t> zero_point) {
   const int element = static_cast<int>(blockIdx.x * kThreads + threadIdx.x);
   if (element >= p.size) return;
   bool is_zero = false;
@@ -34,7 +35,8 @@ __global__ void pad_kernel(const __grid_constant__ Padding p, const Word* x, Wor
     is_zero |= source == kZeroPadding;
     x += source * axis.stride;
   }
-  padded[element] = is_zero ? 0 : *x;
+  const Word zero = sizeof(Word) == 1 ? static_cast<Word>(zero_point[0]) : 0;
+  padded[element] = is_zero ? zero : *x;
 }
 
 // A thread walks one whole line along the axis, so no two threads add to one element.
@@ -61,8 +63,8 @@ struct Fold {
 }  // namespace
 
 void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& shifted, const Array& x,
-         const Array& padded) {
-  assert(padded.dtype == x.dtype && padded.rank == x.rank && item_size(x.dtype) >= 2);
+         const Array& padded, const PerChannel<std::int32_t>& zero_point) {
+  assert(padded.dtype == x.dtype && padded.rank == x.rank);
   if (padded.size() > 1 << 30) throw std::length_error("on a GPU, a padded window must be smaller");
   Padding p{.rank = 0, .size = static_cast<int>(padded.size()), .mode = problem.padding_mode};
   const auto add = [&](int axis) {
@@ -80,12 +82,11 @@ void pad(Stream& stream, const ConvProblem& problem, const ConvProblem& shifted,
   for (int axis = x.rank - 1; axis >= 0; --axis) {
     if (!channels_last || axis != 1) add(axis);
   }
-  const auto copy = [&]<class Word>(Word) {
+  with_word(x.dtype, [&]<class Word>(Word) {
     launch<pad_kernel<Word>>(stream, grid_of_threads(p.size, kThreads), p,
-                             static_cast<const Word*>(x.data), static_cast<Word*>(padded.data));
-  };
-  const Index bytes = item_size(x.dtype);
-  bytes == 2 ? copy(std::uint16_t{}) : bytes == 4 ? copy(std::uint32_t{}) : copy(std::uint64_t{});
+                             static_cast<const Word*>(x.data), static_cast<Word*>(padded.data),
+                             zero_point);
+  });
 }
 
 void fold(Stream& stream, const ConvProblem& problem, int axis, Index first, Index length,

@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "cuda/conv/algorithms.h"
+#include "cuda/conv/int8_epilogue.h"
 #include "cuda/conv/padding.h"
 #include "cuda/conv/regions.h"
 #include "cuda/conv/reorder.h"
@@ -28,13 +29,22 @@ bool has_padding_mode(const ConvProblem& problem) {
   return problem.padding_mode != PaddingMode::zeros;
 }
 
+// The sums of an eight-bit layer wait for their epilogue in this type, which holds them exactly.
+constexpr DType kInt8Sums = DType::f64;
+
+// Whether a region of a pass's result is small enough to be computed at once.
+bool fits_as_result(const ConvProblem& problem, const Array& result) {
+  return fits_one_launch(result) &&
+         (problem.arithmetic != DType::i32 || fits_scratch(result, kInt8Sums));
+}
+
 // Calls `body` with each region of y, and with a problem and an x that give that region under zero
 // padding. That x is a padded copy under a padding mode. It is a channels-last copy if
 // `reordered_bytes`, the scratch that such copies take for one sample, is above 0.
 template <class Body>
 void for_each_output_region(Stream& stream, const ConvProblem& problem, const Array& x,
-                            const Array& w, const Array& y, Index reordered_bytes,
-                            const Body& body) {
+                            const Array& w, const Array& y, Index reordered_bytes, const Body& body,
+                            const ZeroPoints& zero_points = {}) {
   const int axes = x.rank - 2;
   const bool pads = has_padding_mode(problem);
   const auto reach = [&](int axis) { return (w.shape[2 + axis] - 1) * problem.dilation[axis]; };
@@ -51,7 +61,7 @@ void for_each_output_region(Stream& stream, const ConvProblem& problem, const Ar
     shortest[axis] = pads ? reach(axis) / problem.stride[axis] + 1 : 1;
   }
   const auto fits = [&](const Region& region) {
-    return fits_one_launch(region.of(y)) &&
+    return fits_as_result(problem, region.of(y)) &&
            region.count[0] * reordered_bytes <= tuning().scratch_bytes &&
            (!pads || fits_scratch(padded_shape(region), x.dtype));
   };
@@ -65,10 +75,27 @@ void for_each_output_region(Stream& stream, const ConvProblem& problem, const Ar
     if (reordered_bytes > 0) return body(region, shifted, reordered(stream, scratch, samples));
     if (!pads) return body(region, shifted, samples);
     const Array padded = scratch.array(padded_shape(region), x.dtype, is_channels_last(x));
-    pad(stream, problem, shifted, samples, padded);
+    pad(stream, problem, shifted, samples, padded, zero_points.data);
     std::fill_n(shifted.before, kMaxSpatial, 0);
     shifted.padding_mode = PaddingMode::zeros;
     body(region, shifted, padded);
+  });
+}
+
+// The same for each region of gx, under zero padding. If `reorders`, gy is a channels-last copy.
+template <class Body>
+void for_each_input_region(Stream& stream, const ConvProblem& problem, const Array& gy,
+                           const Array& gx, bool reorders, const Body& body) {
+  const auto fits = [&](const Region& region) {
+    return fits_as_result(problem, region.of(gx)) &&
+           (!reorders || fits_scratch(region.samples_of(gy), gy.dtype));
+  };
+  for_each_region(gx, kSinglePositions, fits, [&](const Region& region) {
+    ConvProblem shifted = problem;
+    for (int axis = 0; axis < gx.rank - 2; ++axis) shifted.before[axis] += region.first[2 + axis];
+    Scratch scratch(stream);
+    const Array samples = region.samples_of(gy);
+    body(region, shifted, reorders ? reordered(stream, scratch, samples) : samples);
   });
 }
 
@@ -76,24 +103,12 @@ void backward_input_with_zeros(Stream& stream, const ConvProblem& problem, const
                                const Array& w, const Array& gx, const Epilogue& epilogue) {
   const bool reorders = should_reorder(
       stream.device, problem, {.data = gy, .other = w, .w = w, .y = gy, .outputs = w.shape[1]});
-  const auto fits = [&](const Region& region) {
-    return fits_one_launch(region.of(gx)) &&
-           (!reorders || fits_scratch(region.samples_of(gy), gy.dtype));
-  };
-  SpatialLengths shortest;
-  shortest.fill(1);
-  for_each_region(gx, shortest, fits, [&](const Region& region) {
-    ConvProblem shifted = problem;
-    for (int axis = 0; axis < gx.rank - 2; ++axis) shifted.before[axis] += region.first[2 + axis];
-    Scratch scratch(stream);
-    const Array samples = region.samples_of(gy);
-    const Subproblem sub{.pass = Pass::backward_input,
-                         .problem = shifted,
-                         .x = region.of(gx),
-                         .w = w,
-                         .y = reorders ? reordered(stream, scratch, samples) : samples};
+  const auto run_region = [&](const Region& region, const ConvProblem& shifted, const Array& data) {
+    const Subproblem sub{
+        .pass = Pass::backward_input, .problem = shifted, .x = region.of(gx), .w = w, .y = data};
     run_subproblem(stream, sub, region.of(epilogue));
-  });
+  };
+  for_each_input_region(stream, problem, gy, gx, reorders, run_region);
 }
 
 // Fills `padded` with the input gradient of a region of gx and of the padding, as `fold` takes
@@ -245,6 +260,44 @@ void conv_backward_weight(Stream& stream, const ConvProblem& problem, const Arra
   };
   for_each_output_region(stream, problem, x, gw, gy, reordered_bytes, add_region);
   if (total.data) apply_epilogue(stream, problem.arithmetic, total, gw, epilogue);
+}
+
+void int8_conv(Stream& stream, const ConvProblem& problem, Pass pass, const ConvArrays& arrays,
+               const Epilogue& epilogue, const Quantizations& quantizations) {
+  const bool is_forward = pass == Pass::forward;
+  assert(problem.arithmetic == DType::i32);
+  assert(is_forward || (pass == Pass::backward_input && !has_padding_mode(problem)));
+  const Array &result = arrays.result, &w = arrays.second;
+  if (result.size() == 0) return;
+  const auto finish = [&](const Region& region, const Array& sums) {
+    apply_int8_epilogue(stream, sums, region.of(result), region.of(epilogue), quantizations);
+  };
+  if (arrays.first.size() == 0 || w.size() == 0) {
+    const auto fits = [&](const Region& region) { return fits_one_launch(region.of(result)); };
+    return for_each_region(result, kSinglePositions, fits,
+                           [&](const Region& region) { finish(region, {}); });
+  }
+  const ZeroPoints zero_points{
+      .data = PerChannel<std::int32_t>(quantizations.first.zero_point),
+      .weights = PerChannel<std::int32_t>(quantizations.second.zero_point)};
+  const auto run_region = [&](const Region& region, const ConvProblem& shifted, const Array& data) {
+    Scratch scratch(stream);
+    const Array sums = scratch.array(region.of(result), kInt8Sums, is_channels_last(result));
+    const Subproblem sub{.pass = pass,
+                         .problem = shifted,
+                         .x = is_forward ? data : sums,
+                         .w = w,
+                         .y = is_forward ? sums : data,
+                         .zero_points = zero_points};
+    run_subproblem(stream, sub, {});
+    finish(region, sums);
+  };
+  if (is_forward) {
+    for_each_output_region(stream, problem, arrays.first, w, result, /*reordered_bytes=*/0,
+                           run_region, zero_points);
+  } else {
+    for_each_input_region(stream, problem, arrays.first, result, /*reorders=*/false, run_region);
+  }
 }
 
 }  // namespace convops::cuda

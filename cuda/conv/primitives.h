@@ -23,4 +23,9 @@ void conv_backward_input(Stream& stream, const ConvProblem& problem, const Array
 void conv_backward_weight(Stream& stream, const ConvProblem& problem, const Array& gy,
                           const Array& x, const Array& gw, bool accumulate);
 
+// An eight-bit layer: a forward pass, or an input gradient with zero padding. Each region's exact
+// sums go to scratch, and from there through int8_epilogue.h.
+void int8_conv(Stream& stream, const ConvProblem& problem, Pass pass, const ConvArrays& arrays,
+               const Epilogue& epilogue, const Quantizations& quantizations);
+
 }  // namespace convops::cuda

@@ -30,6 +30,7 @@ struct Region {
 };
 
 using SpatialLengths = std::array<Index, kMaxSpatial>;
+constexpr SpatialLengths kSinglePositions{1, 1, 1, 1, 1, 1};
 
 // The axis along which to halve a region: the batch, or else the longest spatial axis that is
 // longer than its `shortest`. It is -1 if there is none.

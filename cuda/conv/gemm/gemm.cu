@@ -108,7 +108,10 @@ class Unfolding {
     return operand;
   }
 
-  TileSet tiles() const { return on_tensor_cores ? tensor_tiles() : simt_tiles(c_.arithmetic); }
+  TileSet tiles() const {
+    if (c_.arithmetic == DType::i32) return int8_tiles(c_.w.inputs() * c_.w.taps());
+    return on_tensor_cores ? tensor_tiles() : simt_tiles(c_.arithmetic);
+  }
 
  private:
   // The channels are rounded up to a multiple of this.
@@ -124,7 +127,8 @@ void multiply(Stream& stream, const Correlation& c, const TileSet& tiles, const 
               const Unfold& unfold) {
   assert(a.sides[kSideK].size == b.sides[kSideK].size);
   // The second kernel of a split writes all of the result, the other correlations' phases too.
-  const Index parts_allowed = c.fills_y ? max_parts(c, result) : 1;
+  // An eight-bit layer has spent the scratch on its whole sums.
+  const Index parts_allowed = c.fills_y && c.arithmetic != DType::i32 ? max_parts(c, result) : 1;
   const TileChoice choice = choose_tile(stream.device, tiles, a, b, c.w.groups, parts_allowed);
   const Tile& tile = *choice.tile;
   split.parts = choice.parts;
@@ -143,7 +147,8 @@ void multiply(Stream& stream, const Correlation& c, const TileSet& tiles, const 
                     .n_tiles = Divisor(ceil_div(b.sides[kSideMN].size, tile.n)),
                     .m_tiles = Divisor(ceil_div(a.sides[kSideMN].size, tile.m)),
                     .parts = Divisor(split.parts),
-                    .part_depth = static_cast<int>(choice.part_depth)};
+                    .part_depth = static_cast<int>(choice.part_depth),
+                    .zero_points = c.zero_points};
     tile.launch(stream, p, Index{p.m_tiles.value} * p.n_tiles.value * split.parts * c.w.groups);
   };
   launch_split_k(stream, tiles.sum_type, split, result, epilogue, launch_tiles);
@@ -154,7 +159,7 @@ Weights loadable_weights(Stream& stream, Scratch& scratch, const Correlation& c)
   const Weights& w = c.w;
   const Unfolding unfolding(stream.device, c, w);
   const Operand as_is = unfolding.operand(unfolding.weights(w, kSideK), w, kSideK);
-  if (as_is.access == Access::vectors || c.log_quantize) return w;
+  if (as_is.access == Access::vectors || c.log_quantize || c.arithmetic == DType::i32) return w;
   const bool inputs_are_nearer = std::abs(w.strides[0]) > std::abs(w.strides[1]);
   if (unfolding.on_tensor_cores) {
     // They take runs along either side, so the copy keeps the source's order where it can.

@@ -11,8 +11,8 @@
 //   kStages, kStageBytes         the pipeline. A stage has a's tile, and from kBytesOfA on b's.
 //   can_load(operand)            its contract, on the host
 //   run_length(operand, side)    how many rows or columns share an Entry
-//   with_access_tags(p, body)    calls `body` with a tag for each operand. The main loop is
-//                                compiled once for each pair of tags.
+//   with_access_tags(p, body)    calls `body` with a tag for each operand, which `load` gets. The
+//                                main loop is compiled once for each pair of their types.
 //   load<kRows>(tag, ...)        starts to bring one operand's tile to shared memory
 //   multiply(tags, ...)          adds one stage's products to the sums, and calls `load_next`
 //   store_sums<kAlongN, kPitch>  writes the sums to shared memory
@@ -39,7 +39,8 @@ struct TypeList {};
 template <class Mma>
 struct SharedLayout {
   using Sum = typename Mma::Sum;
-  using T = Arithmetic<Sum>;  // of the epilogue
+  // The type of the epilogue. Integer sums pass through it exactly.
+  using T = std::conditional_t<std::is_integral_v<Sum>, double, Arithmetic<Sum>>;
   // After the main loop, the sums take the stages' place. The padding avoids bank conflicts.
   static constexpr int kPitchAlongN = Mma::kN + 8, kPitchAlongM = Mma::kM + 4;
   static constexpr int kSumsBytes =
@@ -200,7 +201,11 @@ CONVOPS_DEVICE void run_epilogue(const Product& p, const SharedLayout<Mma>& shar
                                  TypeList<Results...> /*fast_results*/) {
   if ((try_fast_epilogue<Mma, W, kAlongN, Results>(p, shared) || ...)) return;
   const auto store = [&](bool holds, Index inner, Index outer, const auto& sums) {
-    if (holds) p.epilogue.store(inner + outer, sums);
+    if constexpr (std::is_integral_v<typename Mma::Sum>) {  // Their epilogue is another kernel.
+      if (holds) store_vector(p.epilogue.result.as<double>() + inner + outer, sums);
+    } else {
+      if (holds) p.epilogue.store(inner + outer, sums);
+    }
   };
   for_each_sum<Mma, W, kAlongN, /*kUnroll=*/1>(p, shared, store);
 }
@@ -264,12 +269,23 @@ CONVOPS_DEVICE void write_tile(const Product& p, SharedLayout<Mma>& shared, cons
   });
 }
 
+struct BlockPlace {
+  int first_m, first_n, part, group;
+};
+
+template <class Mma>
+CONVOPS_DEVICE BlockPlace place_of_block(const Product& p) {
+  int index = static_cast<int>(blockIdx.x);
+  const int first_n = p.n_tiles.take(index) * Mma::kN, first_m = p.m_tiles.take(index) * Mma::kM;
+  const int part = p.parts.take(index);
+  return {.first_m = first_m, .first_n = first_n, .part = part, .group = index};
+}
+
 template <class Mma>
 CONVOPS_DEVICE void run_block(const Product& p) {
   SharedLayout<Mma>& shared = *shared_memory<SharedLayout<Mma>>();
-  int index = static_cast<int>(blockIdx.x);
-  const int first_n = p.n_tiles.take(index) * Mma::kN, first_m = p.m_tiles.take(index) * Mma::kM;
-  const int part = p.parts.take(index), group = index, first_k = part * p.part_depth;
+  const auto [first_m, first_n, part, group] = place_of_block<Mma>(p);
+  const int first_k = part * p.part_depth;
   const unsigned depth = std::min(p.part_depth, p.operands[0].sides[kSideK].size - first_k);
   const unsigned steps = (depth + Mma::kDepth - 1) / Mma::kDepth;
 

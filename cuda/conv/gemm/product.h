@@ -5,6 +5,7 @@
 
 #include "cuda/conv/epilogue.h"
 #include "cuda/conv/matrix.h"
+#include "cuda/conv/quantization.h"
 #include "cuda/frame/tuning.h"
 
 namespace convops::cuda {
@@ -39,6 +40,8 @@ struct Product {
 
   Divisor n_tiles, m_tiles, parts;  // the digits of a block's index. The slowest is the group.
   int part_depth = 0;               // the k of one part: a multiple of the tile's depth
+
+  ZeroPoints zero_points;  // of a and b, if they have eight bits
 };
 
 // One instance of the kernel, and what the cost model needs to know about it.
@@ -58,6 +61,7 @@ struct TileSet {
 };
 
 TileSet simt_tiles(DType arithmetic);
+TileSet int8_tiles(Index products);  // in each sum
 TileSet tensor_tiles();
 
 struct TileChoice {

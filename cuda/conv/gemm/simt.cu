@@ -1,4 +1,4 @@
-// Implicit GEMM on the ordinary multiply-add units, in true float32 or float64.
+// Implicit GEMM on the ordinary multiply-add units, in true float32 or float64, or in integers.
 #include "cuda/conv/gemm/kernel.h"
 #include "cuda/frame/power_of_two.h"
 
@@ -156,6 +156,52 @@ class SimtMma {
   Sum sums_[kThreadM][kThreadN] = {};
 };
 
+// The same tile for eight-bit operands. Each value loses its zero point on the way to shared
+// memory, so the padding is zero there, and the sums need no correction.
+template <class Sum, int kBlocks>
+class Int8Mma : public SimtMma<std::int32_t, Sum, 64, 64, 8, 4, kBlocks> {
+  using Base = SimtMma<std::int32_t, Sum, 64, 64, 8, 4, kBlocks>;
+
+ public:
+  using Base::kDepth, Base::kPad, Base::kThreads;
+  using FastResults = TypeList<>;
+
+  // A thread loads from one row of each operand throughout, so it needs one zero point of each.
+  struct RowAccess : AnyAccess {
+    int zero_point;
+  };
+
+  static bool can_load(const Operand& operand) {
+    return has_eight_bits(operand.values.dtype) && operand.access == Access::converted;
+  }
+
+  template <class Body>
+  static CONVOPS_DEVICE void with_access_tags(const Product& p, const Body& body) {
+    const BlockPlace block = place_of_block<Base>(p);
+    int n = block.first_n + static_cast<int>(threadIdx.x % Base::kN);
+    const Index channel = Index{block.group} * p.channels.value + p.channels.take(n);
+    body(RowAccess{{}, p.zero_points.data[0]}, RowAccess{{}, p.zero_points.weights[channel]});
+  }
+
+  template <int kRows>
+  static CONVOPS_DEVICE void load(RowAccess access, const Product& /*p*/, const Operand& operand,
+                                  const Entry* mn_entries, const Entry* k_entries, char* memory) {
+    static_assert(kThreads % kRows == 0 && kDepth * kRows % kThreads == 0);
+    constexpr unsigned kCount = kDepth * kRows / kThreads;
+    const unsigned row = threadIdx.x % kRows, first_k = threadIdx.x / kRows * kCount;
+    std::int32_t* const tile = reinterpret_cast<std::int32_t*>(memory);
+#pragma unroll 1
+    for (unsigned k = first_k; k < first_k + kCount; ++k) {
+      const auto [a, b] = read_entries(mn_entries + row, k_entries + k);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the offset of a row is an address
+      const void* const source = reinterpret_cast<const void*>(a.offset + b.offset);
+      tile[k * (kRows + kPad) + row] =
+          operand.holds(a, b) ? read_eight_bits(source, operand.values.dtype) - access.zero_point
+                              : 0;
+    }
+  }
+};
+
 // Each has the tile's m and n, a thread's m and n, and the blocks that are resident.
 constexpr Tile kFloatTiles[] = {
     tile_of<SimtMma<float, float, 128, 128, 8, 8, 2>>(tuned::kFloatSteps),
@@ -169,6 +215,11 @@ constexpr Tile kDoubleTiles[] = {
     tile_of<SimtMma<double, double, 64, 64, 8, 4, 2>>(tuned::kDoubleSteps),
 };
 
+// These have not been timed, and borrow the cycles of floats as wide as their sums. With one tile
+// to a set and no split, no choice rests on that.
+constexpr Tile kInt32Tiles[] = {tile_of<Int8Mma<std::int32_t, 4>>(tuned::kFloatSteps)};
+constexpr Tile kInt64Tiles[] = {tile_of<Int8Mma<std::int64_t, 2>>(tuned::kDoubleSteps)};
+
 }  // namespace
 
 TileSet simt_tiles(DType arithmetic) {
@@ -176,6 +227,13 @@ TileSet simt_tiles(DType arithmetic) {
   using Tiles = std::span<const Tile>;
   const Tiles tiles = arithmetic == DType::f64 ? Tiles(kDoubleTiles) : Tiles(kFloatTiles);
   return {.tiles = tiles, .sum_type = arithmetic, .cycles = tuned::kSimtBlock};
+}
+
+TileSet int8_tiles(Index products) {
+  if (products <= kLongestInt32Sum) {
+    return {.tiles = kInt32Tiles, .sum_type = DType::i32, .cycles = tuned::kSimtBlock};
+  }
+  return {.tiles = kInt64Tiles, .sum_type = DType::i64, .cycles = tuned::kSimtBlock};
 }
 
 }  // namespace convops::cuda

@@ -21,7 +21,9 @@ bool is_narrow(const Correlation& c, Pass pass) {
   return columns <= tuned::kStencilOutputs && !is_channels_last(c.x);
 }
 
-bool applies(const Subproblem& sub) { return all_correlations(sub, fits_stencil); }
+bool applies(const Subproblem& sub) {
+  return !sub.is_int8() && all_correlations(sub, fits_stencil);
+}
 
 Estimate estimate(const Subproblem& sub) {
   const bool narrow =
