@@ -37,39 +37,55 @@ target_compile_options(convops_asserts INTERFACE $<$<BOOL:${CONVOPS_TESTS}>:-UND
 
 file(GLOB_RECURSE driver_sources CONFIGURE_DEPENDS
   csrc/core/*.cpp csrc/elementwise/*.cpp csrc/conv/*.cpp csrc/ops/*.cpp csrc/filters/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
+file(GLOB word_kernel_sources CONFIGURE_DEPENDS csrc/kernels/words/*.cpp)
 
 find_package(Threads REQUIRED)
 add_library(convops STATIC ${driver_sources})
 target_link_libraries(convops PUBLIC convops_options Threads::Threads PRIVATE convops_asserts)
 target_compile_options(convops PRIVATE $<$<CONFIG:Release>:-O2>)
 
-# Compiles every kernel once more, in the namespace `isa`, with the remaining arguments as flags.
+# Compiles `sources` in the namespace `name`, with the remaining arguments as flags.
+function(add_kernels name isa sources)
+  add_library(kernels_${name} OBJECT ${sources})
+  target_link_libraries(kernels_${name} PRIVATE convops_options convops_asserts)
+  target_compile_definitions(kernels_${name} PRIVATE
+    CONVOPS_ISA=${name} CONVOPS_ISA_HEADER="simd/${isa}.h")
+  target_compile_options(kernels_${name} PRIVATE $<$<CONFIG:Release>:-O2> ${ARGN}
+    ${CONVOPS_KERNEL_FLAGS})
+  target_sources(convops PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+
+# Compiles every kernel once more, with the remaining arguments as flags. Those of kernels/words are
+# compiled again with the flags after DOT_PRODUCTS as well.
 function(add_vector_path isa)
+  cmake_parse_arguments(path "" "" DOT_PRODUCTS ${ARGN})
   if(isa STREQUAL CONVOPS_ONLY_ISA)
-    target_compile_definitions(convops PUBLIC CONVOPS_ONLY_ISA=${isa})
+    target_compile_definitions(convops PUBLIC CONVOPS_ONLY_ISA=${isa}
+      $<$<BOOL:${path_DOT_PRODUCTS}>:CONVOPS_ONLY_DOT_ISA=${isa}_dot>)
   elseif(CONVOPS_ONLY_ISA)
     return()
   endif()
-  add_library(kernels_${isa} OBJECT ${kernel_sources})
-  target_link_libraries(kernels_${isa} PRIVATE convops_options convops_asserts)
-  target_compile_definitions(kernels_${isa} PRIVATE
-    CONVOPS_ISA=${isa} CONVOPS_ISA_HEADER="simd/${isa}.h")
-  target_compile_options(kernels_${isa} PRIVATE $<$<CONFIG:Release>:-O2> ${ARGN}
-    ${CONVOPS_KERNEL_FLAGS})
-  target_sources(convops PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+  add_kernels(${isa} ${isa} "${kernel_sources}" ${path_UNPARSED_ARGUMENTS})
+  if(path_DOT_PRODUCTS)
+    add_kernels(${isa}_dot ${isa} "${word_kernel_sources}" ${path_UNPARSED_ARGUMENTS}
+      -DCONVOPS_DOT_PRODUCTS ${path_DOT_PRODUCTS})
+  endif()
 endfunction()
 
 add_vector_path(portable)
 if(CONVOPS_SIMDE)
+  target_compile_definitions(convops PRIVATE CONVOPS_SIMDE)
   foreach(isa avx2 avx512)
-    add_vector_path(${isa} -DCONVOPS_SIMDE -isystem "${PROJECT_SOURCE_DIR}/tests/cpp/simde")
+    add_vector_path(${isa} -isystem "${PROJECT_SOURCE_DIR}/tests/cpp/simde" -DCONVOPS_SIMDE
+      DOT_PRODUCTS -DCONVOPS_SIMDE)
   endforeach()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  add_vector_path(avx2 -mavx2 -mfma -mf16c)
-  add_vector_path(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  add_vector_path(avx2 -mavx2 -mfma -mf16c DOT_PRODUCTS -mavxvnni)
+  add_vector_path(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
+    DOT_PRODUCTS -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  add_vector_path(neon)
+  add_vector_path(neon DOT_PRODUCTS -march=armv8.2-a+dotprod)
 endif()
 
 if(CONVOPS_PYTHON)

@@ -24,10 +24,12 @@ from ._functions.deconv import (
     deconv_output_shape,
 )
 from ._functions.gradients import Gradients
+from ._functions.int8 import int8_conv, int8_deconv, int8_linear
 from ._functions.linear import linear, linear_backward
 from ._functions.log_weights import LogWeights, pack_log_weights
 from ._functions.pool import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from ._functions.quantize import log_quantize, log_quantize_backward
+from ._functions.quantized import Quantized, quantize
 from ._functions.quantized_linear import quantized_linear, quantized_linear_backward
 from ._functions.rearrange import depth2space, space2depth
 from ._functions.runtime import config, get_num_threads, set_num_threads
@@ -36,6 +38,7 @@ from ._version import __version__ as __version__
 __all__ = [
     "Gradients",
     "LogWeights",
+    "Quantized",
     "ShapeError",
     "avg_pool",
     "avg_pool_backward",
@@ -55,6 +58,9 @@ __all__ = [
     "deconv_output_shape",
     "depth2space",
     "get_num_threads",
+    "int8_conv",
+    "int8_deconv",
+    "int8_linear",
     "linear",
     "linear_backward",
     "log_quantize",
@@ -62,6 +68,7 @@ __all__ = [
     "max_pool",
     "max_pool_backward",
     "pack_log_weights",
+    "quantize",
     "quantized_linear",
     "quantized_linear_backward",
     "set_num_threads",

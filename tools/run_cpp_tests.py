@@ -69,7 +69,7 @@ def emulated_builds(full):
         "-DCMAKE_SYSTEM_NAME=Linux",
         "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
         f"-DCMAKE_CXX_COMPILER={compiler}",
-        f"-DCMAKE_CROSSCOMPILING_EMULATOR={emulator};-cpu;cortex-a72",
+        f"-DCMAKE_CROSSCOMPILING_EMULATOR={emulator};-cpu;cortex-a76",
         "-DCMAKE_EXE_LINKER_FLAGS=-static",
     )
     builds = [

@@ -37,7 +37,7 @@ class CallKey {
   }
 
  private:
-  static constexpr int kMaxArrays = 8;
+  static constexpr int kMaxArrays = 16;
 
   bool add_numpy_array(PyObject* value) {
     const auto* array = pybind11::detail::array_proxy(value);
@@ -66,7 +66,7 @@ class CallKey {
     if (count_ == kMaxArrays) return false;
     const Index item = pybind11::reinterpret_borrow<pybind11::dtype>(dtype).itemsize();
     ranges_[count_] = AddressRange::of(data, item, rank, shape, strides, 1);
-    std::uint8_t overlaps = 0;  // a bit for each earlier array
+    std::uint16_t overlaps = 0;  // a bit for each earlier array
     for (int i = 0; i < count_; ++i) overlaps |= ranges_[i].meets(ranges_[count_]) << i;
     arrays_[count_++] = pybind11::reinterpret_borrow<pybind11::object>(value);
     return key_.add_dtype(dtype) && key_.put(overlaps, static_cast<char>(rank)) &&

@@ -15,6 +15,7 @@
 #include "core/isa.h"
 #include "core/pages.h"
 #include "core/threads.h"
+#include "elementwise/affine.h"
 #include "elementwise/formula.h"
 #include "ops/resample.h"
 
@@ -26,6 +27,7 @@ namespace py = pybind11;
 
 CONVOPS_TUPLE_CASTER(convops::cpu::Stage, value.problem, value.activation, value.y_shape,
                      value.weights);
+CONVOPS_TUPLE_CASTER(convops::Quantization, value.scale, value.zero_point);
 CONVOPS_ENUM_CASTER(convops::Operation);
 CONVOPS_TUPLE_CASTER(convops::Instruction, value.operation, value.first, value.second,
                      value.activation);
@@ -48,6 +50,8 @@ void bind_runtime(py::module_& m) {
   m.def("keep_free_heap", keep_free_heap);
   m.def("isa", [] { return isa_name(active_isa()); });
   m.def("select_isa", select_isa);
+  m.def("has_dot_products", has_dot_products);
+  m.def("allow_dot_products", allow_dot_products);
   m.def("available_isas", [] {
     std::vector<const char*> names;
     for (const Isa isa : available_isas()) names.push_back(isa_name(isa));
@@ -90,7 +94,12 @@ void bind_conv(py::module_& m) {
   py::class_<cpu::SharedWeights, std::shared_ptr<cpu::SharedWeights>>(m, "SharedWeights")
       .def(py::init())
       .def_property_readonly("nbytes", &cpu::SharedWeights::bytes);
-  m.def("conv_kernel", ConvKernel::make);
+  m.def("conv_kernel", ConvKernel::make<ConvKernel::call>);
+  m.def("int8_kernel", [](const ConvProblem& problem, Pass pass, Activation activation,
+                          std::shared_ptr<cpu::SharedWeights> weights) {
+    return ConvKernel::make<ConvKernel::call_int8>(problem, pass, activation, false,
+                                                   std::move(weights));
+  });
   m.def("pipeline_pays", cpu::pipeline_pays);
   py::class_<PipelineKernel>(m, "PipelineKernel")
       .def(py::init<std::vector<cpu::Stage>>())
@@ -129,6 +138,8 @@ void bind_host_kernels(py::module_& m) {
   bind_driver(m, "fold_formula", cpu::fold_formula);
   bind_driver(m, "find_maxima", cpu::find_maxima);
   bind_driver(m, "add_at_maxima", cpu::add_at_maxima);
+  bind_driver(m, "quantize", cpu::quantize);
+  bind_driver(m, "dequantize", cpu::dequantize);
   bind_driver(m, "resample", cpu::resample);
   py::class_<cpu::Resampling>(m, "Resampling").def(py::init([](const std::vector<py::tuple>& maps) {
     std::vector<cpu::AxisMap> axes;

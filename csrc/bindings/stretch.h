@@ -28,7 +28,11 @@ struct EachArray {
     if (array.data != nullptr) visit(array);
   }
   void operator()(std::vector<Array>& arrays) const { std::ranges::for_each(arrays, *this); }
-  void operator()(Epilogue& e) const { (*this)(e.bias), (*this)(e.residual), (*this)(e.scale); }
+  void operator()(Epilogue& e) const { (*this)(e.bias), (*this)(e.residual); }
+  void operator()(Quantization& q) const { (*this)(q.scale), (*this)(q.zero_point); }
+  void operator()(Quantizations& q) const {
+    (*this)(q.first), (*this)(q.second), (*this)(q.result), (*this)(q.residual);
+  }
   void operator()(ConvArrays& a) const { (*this)(a.result), (*this)(a.first), (*this)(a.second); }
   void operator()(cpu::PipelineArrays& a) const {
     (*this)(a.y), (*this)(a.x), (*this)(a.residual), (*this)(a.weights), (*this)(a.biases);

@@ -1,11 +1,13 @@
 #include "conv/algorithms.h"
 
 #include <algorithm>
+#include <span>
 #include <stdexcept>
 
 #include "conv/dot/dot.h"
 #include "conv/fft/fft.h"
 #include "conv/gemm/gemm.h"
+#include "conv/int8/int8.h"
 #include "conv/stencil/stencil.h"
 #include "conv/winograd/winograd.h"
 
@@ -18,6 +20,25 @@ constexpr const Algorithm* kAlgorithms[] = {
     &kStencilChannels, &kGemmTaps,   &kWinograd4,   &kWinograd5,  &kWinograd6,
     &kWinograd7,       &kWinograd8,  &kWinograd9,   &kFft,
 };
+
+constexpr const Algorithm* kInt8Algorithms[] = {
+    &kInt8Gemm,
+    &kInt8Dot,
+    &kInt8Depthwise,
+    &kInt8AsGemmChannels,
+    &kInt8AsGemmPixels,
+    &kInt8AsStencilPixels,
+    &kInt8AsStencilChannels,
+    &kInt8Winograd4,
+    &kInt8Winograd5,
+    &kInt8Winograd6,
+};
+
+using Table = std::span<const Algorithm* const>;
+
+Table algorithms_for(const Layer& layer) {
+  return layer.is_eight_bit() ? Table(kInt8Algorithms) : Table(kAlgorithms);
+}
 
 constexpr tuning::Costs kFittedCosts;
 
@@ -35,14 +56,15 @@ double slots_of(const Algorithm& algorithm, const CostModel& model) {
 Choice choose_algorithm(const Layer& layer) {
   if (layer.in_a_task != nullptr) return {layer.in_a_task, 0};
   const CostModel model(layer, kFittedCosts);
-  if (forced != nullptr) {
+  const Table table = algorithms_for(layer);
+  if (std::ranges::count(table, forced) > 0) {
     if (const double slots = slots_of(*forced, model); slots != kNever) {
       return {forced, model.cycles(slots)};
     }
   }
   const Algorithm* best = nullptr;
   double least = kNever;
-  for (const Algorithm* algorithm : kAlgorithms) {
+  for (const Algorithm* algorithm : table) {
     if (least < algorithm->floor) continue;
     const double slots = std::max(slots_of(*algorithm, model), algorithm->floor);
     if (slots < least) least = slots, best = algorithm;
@@ -53,7 +75,7 @@ Choice choose_algorithm(const Layer& layer) {
 std::vector<Candidate> list_algorithms(const Layer& layer, const tuning::Costs& costs) {
   const CostModel model(layer, costs);
   std::vector<Candidate> candidates;
-  for (const Algorithm* algorithm : kAlgorithms) {
+  for (const Algorithm* algorithm : algorithms_for(layer)) {
     const double slots = std::max(slots_of(*algorithm, model), algorithm->floor);
     if (slots != kNever) candidates.push_back({algorithm->name, model.cycles(slots)});
   }
@@ -64,11 +86,12 @@ std::vector<Candidate> list_algorithms(const Layer& layer, const tuning::Costs& 
 const Algorithm* forced_algorithm() { return forced; }
 
 void force_conv_algorithm(const std::string& name) {
-  const auto* found = std::ranges::find(kAlgorithms, name, &Algorithm::name);
-  if (found == std::end(kAlgorithms) && !name.empty()) {
-    throw std::invalid_argument("there is no algorithm named '" + name + "'");
+  if (name.empty()) return void(forced = nullptr);
+  for (const Table table : {Table(kAlgorithms), Table(kInt8Algorithms)}) {
+    const auto found = std::ranges::find(table, name, &Algorithm::name);
+    if (found != table.end()) return void(forced = *found);
   }
-  forced = name.empty() ? nullptr : *found;
+  throw std::invalid_argument("there is no algorithm named '" + name + "'");
 }
 
 }  // namespace convops::cpu

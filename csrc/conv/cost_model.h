@@ -48,6 +48,11 @@ class CostModel {
   // Moving the whole target from tiles, or in a weight gradient to them.
   double move_target(TileForm form) const;
 
+  // Taking the sums of an eight-bit layer to its result.
+  double rescale() const {
+    return tuning::int8::kRescaleVector * vectors(steps * phases * groups * targets);
+  }
+
   // Work that constant weights stream into. A network's do not stay in any cache from call to call.
   // The two overlap, but not perfectly.
   double with_streaming(double work, double weight_vectors) const {

@@ -140,7 +140,7 @@ Layer Layer::slice_target(int a, Index begin, Index count) const {
   part.axes[a].target = count;
   part.axes[a].origin += transposed() ? -begin : begin * axes[a].stride;
   part.target.data = target.at(begin * target.strides[a]);
-  part.residual = advance(residual, begin * target.strides[a], arithmetic);
+  part.residual = advance(residual, begin * target.strides[a], residual_dtype);
   part.constant = nullptr;
   return part;
 }
@@ -173,7 +173,8 @@ Layer Layer::slice_phases(int a, Index first, Index period) const {
 Layer Layer::sums_into(const Tensor& sums) const {
   Layer part = *this;
   part.target = sums;
-  part.bias = part.scale = part.shift = part.residual = nullptr;
+  part.bias = part.residual = nullptr;
+  part.rescaling = {};
   part.activation = {};
   part.accumulate = false;
   return part;
@@ -185,15 +186,47 @@ Layer Layer::slice_channels(Index group, Index begin, Index count) const {
   Layer part = *this;
   part.groups = 1;
   part.target_channels = count;
-  part.source.data = source.at(group * source_channels * source.channel_stride);
+  part.source.data = source.at(group * stored_sources() * source.channel_stride);
   part.target.data = target.at(channel * target.channel_stride);
   part.filter.data = filter.at(weight);
   part.bias = advance(bias, channel, arithmetic);
-  part.scale = advance(scale, channel, arithmetic);
-  part.shift = advance(shift, channel, arithmetic);
-  part.residual = advance(residual, channel * target.channel_stride, arithmetic);
+  part.residual = advance(residual, channel * target.channel_stride, residual_dtype);
+  part.rescaling.scale = advance(rescaling.scale, channel, rescaling.real);
+  part.rescaling.shift = advance(rescaling.shift, channel, rescaling.real);
+  if (filter.zero_points != nullptr) part.filter.zero_points += channel;
   part.constant = nullptr;
   return part;
+}
+
+Layer Layer::slice_sources(Index begin, Index count) const {
+  Layer part = *this;
+  part.source_channels = count;
+  part.source.data = source.at(begin * source.channel_stride);
+  part.filter.data = filter.at(begin * filter.source_stride);
+  part.constant = nullptr;
+  return part;
+}
+
+Index longest_sum(const Layer& layer) {
+  Index products = layer.stored_sources();
+  for (int a = 0; a < layer.rank; ++a) {
+    const Axis& axis = layer.axes[a];
+    const Index phases =
+        layer.transposed() ? axis.stride / std::gcd(axis.stride, axis.dilation) : 1;
+    products *= ceil_div(axis.taps, phases);
+  }
+  return products;
+}
+
+AddressRange source_range(const Layer& layer) {
+  Index shape[kMaxAxes + 1] = {layer.groups * layer.stored_sources()};
+  Index strides[kMaxAxes + 1] = {layer.source.channel_stride};
+  for (int a = 0; a < layer.rank; ++a) {
+    shape[a + 1] = layer.axes[a].source;
+    strides[a + 1] = layer.source.strides[a];
+  }
+  const Index item = item_size(layer.source.dtype);
+  return AddressRange::of(layer.source.data, item, layer.rank + 1, shape, strides, item);
 }
 
 Array filter_array(const Layer& layer) {
@@ -201,7 +234,7 @@ Array filter_array(const Layer& layer) {
   Array array{.data = filter.data,
               .dtype = filter.dtype,
               .rank = 2,
-              .shape = {layer.target_channels, layer.source_channels},
+              .shape = {layer.target_channels, layer.stored_sources()},
               .strides = {filter.target_stride, filter.source_stride}};
   if (layer.transposed()) array = array.swap_axes(0, 1);
   array.shape[0] *= layer.groups;

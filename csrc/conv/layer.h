@@ -8,6 +8,7 @@
 #include "conv/types.h"
 #include "core/integers.h"
 #include "core/problem.h"
+#include "kernels/rescale.h"
 
 namespace convops::cpu {
 
@@ -27,6 +28,7 @@ struct Tensor {
   Index channel_stride = 0;
   Point strides = {};
   bool interleaved = false;  // a pixel's channels lie together, and are worth a vector
+  int zero_point = 0;        // of a source of eight bits
 
   void* at(Index offset) const { return static_cast<char*>(data) + offset * item_size(dtype); }
   template <class T>
@@ -40,8 +42,13 @@ struct Filter {
   DType dtype = DType::f32;
   Index group_stride = 0, target_stride = 0, source_stride = 0;
   Point strides = {};
+  // Of weights of eight bits, for each target channel and with spare vectors. It is null if they
+  // are centered: if every zero point is 0 for i8, or 128 for u8.
+  const std::int32_t* zero_points = nullptr;
 
   void* at(Index offset) const { return static_cast<char*>(data) + offset * item_size(dtype); }
+  // The most that a weight of eight bits can differ from its zero point.
+  Index reach() const { return zero_points == nullptr ? 128 : 255; }
 };
 
 class SharedWeights;
@@ -67,10 +74,16 @@ struct Layer {
   Tensor source, target;
   Filter filter;
 
-  // The sums start from `bias`. A layer with a `scale` has none, and adds `shift` after scaling.
-  // All three are of the arithmetic type, with a spare vector at the end.
-  const void *bias = nullptr, *scale = nullptr, *shift = nullptr;
-  const void* residual = nullptr;  // like the target in type and strides; only before a clamp
+  // An algorithm may see the source channels of an eight-bit layer as words, each of which holds so
+  // many of a group's `stored_channels`. The strides remain those of single channels.
+  Index channels_per_word = 1, stored_channels = 0;
+
+  // The sums start from `bias`, which is of the arithmetic type and ends in a spare vector.
+  const void* bias = nullptr;
+  // It has the strides of the target. For floats it has its type too, and only a clamp follows it.
+  const void* residual = nullptr;
+  DType residual_dtype = DType::f32;
+  Rescaling rescaling;  // An eight-bit layer has this in place of a bias and an activation.
   Activation activation;
   bool accumulate = false;
   const ConstantWeights* constant = nullptr;  // null in a slice, which is scheduled for one run
@@ -81,6 +94,11 @@ struct Layer {
 
   bool transposed() const { return pass == Pass::backward_input; }
   bool is_weight_gradient() const { return pass == Pass::backward_weight; }
+  bool is_eight_bit() const { return item_size(source.dtype) == 1; }
+  // Of a buffer in which the sums of several parts meet. A double holds any exact one.
+  DType total_type() const { return is_eight_bit() ? DType::f64 : arithmetic; }
+  bool is_in_words() const { return channels_per_word > 1; }
+  Index stored_sources() const { return is_in_words() ? stored_channels : source_channels; }
   int inner() const { return rank - 1; }
   Index product(Index Axis::* length) const {
     Index total = 1;
@@ -106,6 +124,8 @@ struct Layer {
   Layer slice_phases(int a, Index first, Index period) const;
   // The same layer, for `count` target channels of one group.
   Layer slice_channels(Index group, Index begin, Index count) const;
+  // The same layer of one group, for `count` source channels from `begin` on.
+  Layer slice_sources(Index begin, Index count) const;
   // The same layer, with plain sums going into another target.
   Layer sums_into(const Tensor& sums) const;
 };
@@ -115,6 +135,12 @@ struct Layer {
 // layer with transposed weights may get the other one of the two passes that read them.
 Layer make_layer(const ConvProblem& problem, Pass pass, const Array& x, const Array& w,
                  const Array& y);
+
+// The most products that one sum has.
+Index longest_sum(const Layer& layer);
+
+// The addresses that the source spans.
+AddressRange source_range(const Layer& layer);
 
 // The filter as the caller gave it, but without its axes of one tap.
 Array filter_array(const Layer& layer);

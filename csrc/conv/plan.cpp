@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "conv/algorithms.h"
+#include "conv/int8/rescaling.h"
 #include "conv/orders.h"
 #include "conv/scheduler.h"
 #include "conv/tiles/reader.h"
@@ -35,6 +36,7 @@ bool are_absent_or_alike(const Array& a, const Array& b) {
 struct Signature {
   ConvArrays arrays;
   Epilogue epilogue;
+  bool has_centered_weights;  // true unless the layer has eight bits
   Runtime runtime = {};
 
   bool matches(const ConvArrays& other) const {
@@ -45,7 +47,6 @@ struct Signature {
   bool matches(const Epilogue& other) const {
     return are_absent_or_alike(epilogue.bias, other.bias) &&
            are_absent_or_alike(epilogue.residual, other.residual) &&
-           are_absent_or_alike(epilogue.scale, other.scale) &&
            epilogue.activation.kind == other.activation.kind &&
            epilogue.activation.slope == other.activation.slope &&
            epilogue.accumulate == other.accumulate;
@@ -82,15 +83,25 @@ Route choose_route(DType arithmetic, Pass pass, const ConvArrays& arrays,
   const Roles roles = roles_in(pass, result, arrays.first, arrays.second);
   // An empty x still has padding, which the other arrays meet.
   if (result.size() == 0 || roles.w.size() == 0 || roles.y.size() == 0) return Route::no_terms;
-  if (pass != Pass::backward_weight && lies_across_tiles(result)) return Route::reordered;
   const Array& residual = epilogue.residual;
+  if (arithmetic == DType::i32) {
+    return residual.data == nullptr || have_same_strides(result, residual) ? Route::fused
+                                                                           : Route::unfused;
+  }
+  if (pass != Pass::backward_weight && lies_across_tiles(result)) return Route::reordered;
   const bool kernels_can_add = residual.dtype == arithmetic && result.dtype == arithmetic &&
                                have_same_strides(result, residual) &&
                                traits_of(epilogue.activation).is_clamp;
   return residual.data == nullptr || kernels_can_add ? Route::fused : Route::unfused;
 }
 
-// A bias or a scale as the kernels read it: dense, of their type, and with spare vectors of zeros.
+Array zeros_like(const Array& array, double& zero) {
+  Array zeros{.data = &zero, .dtype = DType::f64, .rank = array.rank};
+  std::copy_n(array.shape, array.rank, zeros.shape);
+  return zeros;
+}
+
+// A bias as the kernels read it: dense, of their type, and with spare vectors of zeros.
 template <class T>
 class ChannelValues {
  public:
@@ -109,29 +120,40 @@ class ChannelValues {
 
 }  // namespace
 
-Runtime::Runtime() : threads(num_threads()), isa(active_isa()), forced(forced_algorithm()) {}
+Runtime::Runtime()
+    : threads(num_threads()),
+      isa(active_isa()),
+      dot_products(has_dot_products()),
+      forced(forced_algorithm()) {}
 
 class ConvPlan::State {
  public:
   State(const ConvProblem& problem, Pass pass, const ConvArrays& arrays, const Epilogue& epilogue,
-        std::shared_ptr<SharedWeights> weights, const Algorithm* in_a_task)
-      : signature{.arrays = arrays, .epilogue = epilogue},
+        std::shared_ptr<SharedWeights> weights, const Algorithm* in_a_task,
+        bool has_centered_weights = true)
+      : signature{
+            .arrays = arrays, .epilogue = epilogue, .has_centered_weights = has_centered_weights},
         arithmetic_(problem.arithmetic),
         route_(choose_route(arithmetic_, pass, arrays, epilogue)) {
     if (route_ == Route::no_terms) return;
+    const bool is_eight_bit = arithmetic_ == DType::i32;
     const Array result =
-        route_ == Route::fused ? arrays.result : dense_like(arrays.result, nullptr, arithmetic_);
-    operands_ = in_fast_orders(pass, arrays);
+        route_ == Route::fused
+            ? arrays.result
+            : dense_like(arrays.result, nullptr, is_eight_bit ? DType::f64 : arithmetic_);
+    operands_ = is_eight_bit ? arrays : in_fast_orders(pass, arrays);
     copies_operands_ = !signature.matches(operands_);
     const auto [x, w, y] = roles_in(pass, result, operands_.first, operands_.second);
     layer_ = make_layer(problem, pass, x, w, y);
     layer_.in_a_task = in_a_task;
     first_weight_ = static_cast<char*>(layer_.filter.data) - static_cast<char*>(w.data);
+    // A schedule asks only whether there are zero points, or a residual.
+    static constexpr std::int32_t kSomeZeroPoint = 0;
+    if (!has_centered_weights) layer_.filter.zero_points = &kSomeZeroPoint;
     if (route_ == Route::fused) {
-      // A schedule asks only whether these two are there.
-      layer_.scale = epilogue.scale.data;
       layer_.residual = epilogue.residual.data;
-      layer_.activation = epilogue.activation;
+      layer_.residual_dtype = epilogue.residual.dtype;
+      if (!is_eight_bit) layer_.activation = epilogue.activation;
       layer_.accumulate = epilogue.accumulate;
     }
     if (weights != nullptr && !layer_.is_weight_gradient()) {
@@ -150,6 +172,27 @@ class ConvPlan::State {
     if (!copies_operands_) return run_route(arrays, epilogue);
     const StandIn first(arrays.first, operands_.first), second(arrays.second, operands_.second);
     run_route({arrays.result, first.read(), second.read()}, epilogue);
+  }
+
+  void run(const ConvArrays& arrays, const Epilogue& epilogue,
+           const Quantizations& quantizations) const {
+    const Array& result = arrays.result;
+    if (result.size() == 0) return;
+    const Int8Call call(arrays, epilogue, quantizations, longest_sum(layer_));
+    double zero = 0;
+    const Scratch<double> room(route_ == Route::unfused ? result.size() : 0);
+    const Array sums = route_ == Route::no_terms ? zeros_like(result, zero)
+                                                 : dense_like(result, room.data(), DType::f64);
+    if (route_ != Route::no_terms) {
+      Layer layer = layer_on(route_ == Route::fused ? result : sums, arrays);
+      call.describe_operands(layer);
+      if (route_ == Route::fused) {
+        layer.rescaling = call.rescaling();
+        layer.residual = epilogue.residual.data;
+      }
+      schedule_->run(layer);
+    }
+    if (route_ != Route::fused) rescale_totals(sums, epilogue.residual, result, call.rescaling());
   }
 
   const Signature signature;
@@ -180,18 +223,14 @@ class ConvPlan::State {
   void run_on_zeros(const Array& result, const Epilogue& epilogue) const {
     if (result.size() == 0) return;
     double zero = 0;
-    Array zeros{.data = &zero, .dtype = DType::f64, .rank = result.rank};
-    std::copy_n(result.shape, result.rank, zeros.shape);
-    apply_epilogue(arithmetic_, zeros, result, epilogue);
+    apply_epilogue(arithmetic_, zeros_like(result, zero), result, epilogue);
   }
 
   void run_fused(const ConvArrays& arrays, const Epilogue& epilogue) const {
     Layer layer = layer_on(arrays.result, arrays);
     with_arithmetic(arithmetic_, [&]<class T>(T) {
-      const Index channels = arrays.result.shape[1];
-      const ChannelValues<T> bias(epilogue.bias, channels), scale(epilogue.scale, channels);
-      layer.scale = scale.data();
-      (layer.scale != nullptr ? layer.shift : layer.bias) = bias.data();
+      const ChannelValues<T> bias(epilogue.bias, arrays.result.shape[1]);
+      layer.bias = bias.data();
       layer.residual = epilogue.residual.data;
       schedule_->run(layer);
     });
@@ -223,10 +262,26 @@ ConvPlan::ConvPlan(const ConvProblem& problem, Pass pass, const ConvArrays& arra
                    const Algorithm* in_a_task) {
   assert(pass != Pass::backward_weight ||
          (epilogue.bias.data == nullptr && epilogue.residual.data == nullptr &&
-          epilogue.scale.data == nullptr && epilogue.activation.kind == Activation::none));
+          epilogue.activation.kind == Activation::none));
   const DefaultFloatMode float_mode;  // so that the caller's rounding cannot sway an estimate
   state_ =
       std::make_shared<const State>(problem, pass, arrays, epilogue, std::move(weights), in_a_task);
+}
+
+ConvPlan::ConvPlan(const ConvProblem& problem, Pass pass, const ConvArrays& arrays,
+                   const Epilogue& epilogue, const Quantizations& quantizations,
+                   std::shared_ptr<SharedWeights> weights) {
+  assert(problem.arithmetic == DType::i32 && pass != Pass::backward_weight && !epilogue.accumulate);
+  const DefaultFloatMode float_mode;
+  state_ =
+      std::make_shared<const State>(problem, pass, arrays, epilogue, std::move(weights), nullptr,
+                                    are_centered(arrays.second, quantizations.second));
+}
+
+bool ConvPlan::serves(const ConvArrays& arrays, const Epilogue& epilogue,
+                      const Quantizations& quantizations) const {
+  return serves(arrays, epilogue) && state_->signature.has_centered_weights ==
+                                         are_centered(arrays.second, quantizations.second);
 }
 
 bool ConvPlan::serves(const ConvArrays& arrays, const Epilogue& epilogue) const {
@@ -236,6 +291,11 @@ bool ConvPlan::serves(const ConvArrays& arrays, const Epilogue& epilogue) const 
 
 void ConvPlan::run(const ConvArrays& arrays, const Epilogue& epilogue) const {
   state_->run(arrays, epilogue);
+}
+
+void ConvPlan::run(const ConvArrays& arrays, const Epilogue& epilogue,
+                   const Quantizations& quantizations) const {
+  state_->run(arrays, epilogue, quantizations);
 }
 
 }  // namespace convops::cpu

@@ -18,6 +18,7 @@ struct Runtime {
 
   int threads;
   Isa isa;
+  bool dot_products;
   const Algorithm* forced;  // for this thread
 };
 
@@ -33,12 +34,22 @@ class ConvPlan {
            const Epilogue& epilogue, std::shared_ptr<SharedWeights> weights = nullptr,
            const Algorithm* in_a_task = nullptr);
 
+  // For an eight-bit layer. Of the quantizations it reads only whether the weights are centered.
+  // With `weights`, every call must have the same zero points for them too.
+  ConvPlan(const ConvProblem& problem, Pass pass, const ConvArrays& arrays,
+           const Epilogue& epilogue, const Quantizations& quantizations,
+           std::shared_ptr<SharedWeights> weights = nullptr);
+
   // Whether the layouts, the epilogue, the number of threads, the vector path and this thread's
   // forced algorithm are still those of the plan.
   bool serves(const ConvArrays& arrays, const Epilogue& epilogue) const;
+  bool serves(const ConvArrays& arrays, const Epilogue& epilogue,
+              const Quantizations& quantizations) const;
 
   // For arrays that it serves. Any number of threads may run a plan at once.
   void run(const ConvArrays& arrays, const Epilogue& epilogue) const;
+  void run(const ConvArrays& arrays, const Epilogue& epilogue,
+           const Quantizations& quantizations) const;
 
  private:
   class State;

@@ -35,12 +35,21 @@ struct Algorithm {
   bool converts_weights = false;  // if not, it is given them in the arithmetic type
 };
 
-// Makes a Kind<Types>(layer, cycles, arguments...), where Types is the layer's Arithmetic.
+// Makes a Kind<Types>(layer, cycles, arguments...), where Types is a float layer's Arithmetic.
 template <template <class> class Kind, class... Arguments>
 SchedulePtr make_schedule(const Layer& layer, double cycles, Arguments... arguments) {
   return with_types(layer.arithmetic, [&]<class Types>(Types) -> SchedulePtr {
     return std::make_unique<Kind<Types>>(layer, cycles, arguments...);
   });
+}
+
+// The same for a layer in words.
+template <template <class> class Kind>
+SchedulePtr make_word_schedule(const Layer& layer, double cycles) {
+  if (layer.channels_per_word == kChannelsIn<Quad>) {
+    return std::make_unique<Kind<WordArithmetic<Quad>>>(layer, cycles);
+  }
+  return std::make_unique<Kind<WordArithmetic<Pair>>>(layer, cycles);
 }
 
 // Makes a Kind<T>, for weight gradients and the FFT, which have one float type throughout.

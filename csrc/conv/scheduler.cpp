@@ -52,7 +52,8 @@ SchedulePtr schedule_layer(const Layer& layer) {
   const Choice choice = choose_algorithm(layer);
   const Algorithm& algorithm = *choice.algorithm;
   const Index most_taps = algorithm.most_taps(layer);
-  if (layer.taps() > most_taps || phase_count(layer) > algorithm.most_phases) {
+  if (layer.taps() > most_taps || has_too_many_channels(layer) ||
+      phase_count(layer) > algorithm.most_phases) {
     return std::make_unique<InParts>(most_taps);
   }
   if (layer.filter.dtype != layer.arithmetic && !algorithm.converts_weights &&

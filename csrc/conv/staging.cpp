@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "conv/int8/rescaling.h"
 #include "conv/scheduler.h"
 #include "conv/tiles/sweep.h"
 #include "conv/tuning.h"
@@ -22,9 +23,9 @@ class StagingBuffer {
   StagingBuffer(const Layer& layer, const Point& size)
       : channels_(layer.groups * layer.target_channels),
         count_(volume(size, layer.rank) * channels_),
-        room_(count_ * item_size(layer.arithmetic)),
+        room_(count_ * item_size(layer.total_type())),
         tensor{.data = room_.data(),
-               .dtype = layer.arithmetic,
+               .dtype = layer.total_type(),
                .channel_stride = layer.target.interleaved ? 1 : count_ / channels_,
                .strides = dense_strides(size, layer.rank, layer.target.interleaved ? channels_ : 1),
                .interleaved = layer.target.interleaved} {}
@@ -54,20 +55,20 @@ Array as_array(const Layer& layer, const Tensor& tensor) {
 
 void write_out(const Layer& layer, const Tensor& sums) {
   const Array target = as_array(layer, layer.target);
-  const auto per_channel = [&](const void* values) {
-    return Array{.data = const_cast<void*>(values),
-                 .dtype = layer.arithmetic,
-                 .rank = 1,
-                 .shape = {target.shape[1]},
-                 .strides = {1}};
-  };
-  Epilogue epilogue{.bias = per_channel(layer.scale != nullptr ? layer.shift : layer.bias),
-                    .residual = target,
-                    .activation = layer.activation,
-                    .accumulate = layer.accumulate,
-                    .scale = per_channel(layer.scale)};
-  epilogue.residual.data = const_cast<void*>(layer.residual);
-  apply_epilogue(layer.arithmetic, as_array(layer, sums), target, epilogue);
+  Array residual = target;
+  residual.data = const_cast<void*>(layer.residual);
+  residual.dtype = layer.residual_dtype;
+  if (layer.is_eight_bit()) {
+    return rescale_totals(as_array(layer, sums), residual, target, layer.rescaling,
+                          layer.accumulate);
+  }
+  const Array bias{.data = const_cast<void*>(layer.bias),
+                   .dtype = layer.arithmetic,
+                   .rank = 1,
+                   .shape = {target.shape[1]},
+                   .strides = {1}};
+  apply_epilogue(layer.arithmetic, as_array(layer, sums), target,
+                 {bias, residual, layer.activation, layer.accumulate});
 }
 
 Layer slice_target(Layer layer, const Box& box) {
@@ -77,7 +78,7 @@ Layer slice_target(Layer layer, const Box& box) {
 
 // The pixels whose sums fit a buffer.
 double most_staged_pixels(const Layer& layer) {
-  const Index pixel_bytes = layer.groups * layer.target_channels * item_size(layer.arithmetic);
+  const Index pixel_bytes = layer.groups * layer.target_channels * item_size(layer.total_type());
   // A long filter needs boxes as large as itself, or its transforms would be mostly overlap.
   return greater(1, greater(kStagingBytes, layer.spare_bytes / kSparePerStaged) / pixel_bytes);
 }
@@ -135,10 +136,22 @@ void through_buffers(const Layer& layer, const Fill& fill) {
   });
 }
 
+// Calls `body` for slices of the source channels whose sums fit int32.
+template <class Body>
+void for_each_channel_slice(const Layer& layer, const Body& body) {
+  if (!has_too_many_channels(layer)) return body(layer);
+  const Index channels = even_part(layer.source_channels, kLongestInt32Sum);
+  for (Index group = 0; group < layer.groups; ++group) {
+    const Layer one = layer.slice_channels(group, 0, layer.target_channels);
+    for_each_part({0, layer.source_channels}, channels,
+                  [&](Range part) { body(one.slice_sources(part.begin, part.count)); });
+  }
+}
+
 // Calls `body` for slices of the filter that have few enough taps.
 template <class Body>
 void for_each_filter_slice(const Layer& layer, Index most_taps, const Body& body) {
-  if (layer.taps() <= most_taps) return body(layer);
+  if (layer.taps() <= most_taps) return for_each_channel_slice(layer, body);
   const Point taps = layer.lengths(&Axis::taps);
   const int a = static_cast<int>(std::ranges::max_element(taps) - taps.begin());
   const Index half = taps[a] / 2;
@@ -304,7 +317,8 @@ void run_phase_slices(const Layer& layer, int a, Index period) {
   for (Index first = 0; first < period; ++first) {
     const Layer part = layer.slice_phases(a, first, period);
     double zero = 0;
-    part.taps() > 0 ? run_layer(part) : write_out(part, {.data = &zero, .dtype = layer.arithmetic});
+    part.taps() > 0 ? run_layer(part)
+                    : write_out(part, {.data = &zero, .dtype = layer.total_type()});
   }
 }
 
@@ -333,7 +347,9 @@ Index most_taps_in_a_sum(const Layer& layer) {
 
 void run_in_parts(const Layer& layer, Index most_taps) {
   if (layer.is_weight_gradient()) return for_each_filter_slice(layer, most_taps, run_layer);
-  if (layer.taps() > most_taps) return sum_filter_slices(layer, most_taps);
+  if (layer.taps() > most_taps || has_too_many_channels(layer)) {
+    return sum_filter_slices(layer, most_taps);
+  }
   for (int a = 0; a < layer.rank; ++a) {
     const Axis& axis = layer.axes[a];
     const Index period = axis.target > axis.stride ? small_factor(axis.stride) : 1;

@@ -15,7 +15,12 @@ constexpr Index kLongestPlainSum = 768;
 // The most taps that an algorithm which adds its products in one chain may take at once.
 Index most_taps_in_a_sum(const Layer& layer);
 
-// Runs a layer with more taps or phases, a part at a time.
+// Whether the sums of an eight-bit layer could overflow under a single tap.
+inline bool has_too_many_channels(const Layer& layer) {
+  return layer.is_eight_bit() && layer.source_channels > kLongestInt32Sum;
+}
+
+// Runs a layer with more taps, channels or phases, a part at a time.
 void run_in_parts(const Layer& layer, Index most_taps);
 
 // Runs an input gradient under a padding mode, which adds the gradient of each padded position to

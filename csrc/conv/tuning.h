@@ -368,6 +368,20 @@ constexpr double kPartPerWeight = 0.5, kPartPerPoint = 0.25;  // cycles that one
 constexpr double kFallbackFactor = 3;  // how much longer the direct gradient takes
 }  // namespace winograd
 
+// Eight-bit layers. These were tuned on Zen 3, which has no dot products.
+namespace int8 {
+// Slots, for a vector: of sums that is rescaled, of bytes that becomes floats, and of words that a
+// depthwise kernel interleaves.
+constexpr double kRescaleVector = 5, kConvertVector = 2, kInterleavePair = 1, kInterleaveQuad = 1.5;
+// Dot products take so many times their multiply-adds, and so many slots for a vector of weights.
+constexpr double kDotFactor = 1.5, kDotWeights = 1;
+
+// A depthwise task has so many blocks of sums, or of values if it writes the bytes itself.
+constexpr double kSumBlocks = 0.5, kByteBlocks = 2, kWindowPerSums = 5;
+constexpr Index kAspect = 16, kFewestShared = 256;
+constexpr double kFewestSteps = 32;
+}  // namespace int8
+
 namespace fft {
 constexpr double kFloor = 50e3;  // slots: no smaller layer repays the set-up
 // A shorter filter leaves too little to save, unless enough channels share each transform.

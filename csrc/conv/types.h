@@ -5,6 +5,8 @@
 #include <type_traits>
 
 #include "core/array.h"
+#include "core/isa.h"
+#include "kernels/words/products.h"
 
 namespace convops::cpu {
 
@@ -18,7 +20,22 @@ struct Arithmetic {
   using Sum = SumType;
 };
 
-// Calls `body` with the Arithmetic that a problem asks for.
+template <IsWord Word>
+using WordArithmetic = Arithmetic<Word, Word, WordSum>;
+
+template <class Types>
+const auto& product_kernels() {
+  using Data = typename Types::Data;
+  if constexpr (std::is_same_v<Data, Pair>) {
+    return dot_kernels<WordProductKernels>().pairs;
+  } else if constexpr (std::is_same_v<Data, Quad>) {
+    return dot_kernels<WordProductKernels>().quads;
+  } else {
+    return kernels<ProductKernels<Data, typename Types::Weight, typename Types::Sum>>();
+  }
+}
+
+// Calls `body` with the Arithmetic of a float type.
 template <class Body>
 decltype(auto) with_types(DType arithmetic, const Body& body) {
   return with_arithmetic(arithmetic, [&]<class T>(T) { return body(Arithmetic<T, T, T>{}); });
@@ -29,9 +46,6 @@ template <class T>
 constexpr bool is_stored_as(DType dtype) {
   if constexpr (std::is_same_v<T, float>) return dtype == DType::f32;
   if constexpr (std::is_same_v<T, double>) return dtype == DType::f64;
-  if constexpr (std::is_same_v<T, std::int8_t>) return dtype == DType::i8;
-  if constexpr (std::is_same_v<T, std::uint8_t>) return dtype == DType::u8;
-  if constexpr (std::is_same_v<T, std::int32_t>) return dtype == DType::i32;
   return false;
 }
 

@@ -124,6 +124,7 @@ bool has_faint_gradient(const Layer& layer) {
 
 FaintSamples::FaintSamples(const Layer& layer)
     : groups_(layer.groups), has_batch_(starts_with_batch(layer)) {
+  if (layer.is_eight_bit()) return;
   const Tensor& source = layer.source;
   const Index samples = has_batch_ ? layer.axes[0].target : 1;
   const Index first = has_batch_ ? first_sample(layer) : 0;

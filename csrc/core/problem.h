@@ -33,27 +33,25 @@ struct ConvArrays {
   Array result, first, second;
 };
 
-// out = activation(sum * scale + bias + residual) + (accumulate ? out : 0), rounded once to out's
-// type.
+// out = activation(sum + bias + residual) + (accumulate ? out : 0), rounded once to out's type.
 struct Epilogue {
   Array bias;      // (C,), of any float type
   Array residual;  // of out's shape and any float type; it does not overlap out
   Activation activation;
   bool accumulate = false;
-  Array scale = {};  // (C,), of any float type. Only the CPU takes it yet.
 };
 
-// What the integers of an eight-bit array stand for: (value - zero_point) * scale. The scale is f32,
-// positive and finite, and the zero point is i32, within the array's type. Each has rank 0 or 1, and
-// its entry `c % size()` serves channel c.
+// What the integers of an eight-bit array stand for: (value - zero_point) * scale. The scale is
+// f32, positive and finite, and the zero point is i32, within the array's type. Each has rank 0 or
+// 1, and its entry `c % size()` serves channel c.
 struct Quantization {
   Array scale, zero_point;
 };
 
-// An eight-bit layer is a forward pass, or an input gradient with zero padding, on operands of i8 or
-// u8. It sums (first - its zero point) * (second - its zero point) exactly, however long the sum,
-// and zero padding adds nothing. Only the weights have more than one scale or zero point: theirs
-// follow the channels of the result.
+// An eight-bit layer is a forward pass, or an input gradient with zero padding, on operands of i8
+// or u8. It sums (first - its zero point) * (second - its zero point) exactly, however long the
+// sum, and zero padding adds nothing. Only the weights have more than one scale or zero point:
+// theirs follow the channels of the result.
 //
 // A result of i32 gets the bare sums, and needs no scales. A float one gets
 //
@@ -61,7 +59,7 @@ struct Quantization {
 //
 // and one of i8 or u8 gets that value quantized: divided by its scale, rounded to the nearest even,
 // moved by its zero point and saturated, with NaN as zero. The residual is of i8, u8 or a float
-// type. The epilogue has no `scale`, and does not accumulate.
+// type. The epilogue does not accumulate.
 struct Quantizations {
   Quantization first, second;
   Quantization result = {}, residual = {};  // absent unless that array has eight bits

@@ -16,15 +16,15 @@ Array along_channels(Array values) {
 
 bool only_stores(const Epilogue& epilogue) {
   return epilogue.bias.data == nullptr && epilogue.residual.data == nullptr &&
-         epilogue.scale.data == nullptr && epilogue.activation.kind == Activation::none;
+         epilogue.activation.kind == Activation::none;
 }
 
 template <class T>
 void run_epilogue(const Array& x, const Array& out, const Epilogue& epilogue) {
   const auto& rows = kernels<RowKernels<T>>();
-  const Array bias = along_channels(epilogue.bias), scale = along_channels(epilogue.scale);
-  enum { kOut, kSum, kBias, kResidual, kScale, kArrays };
-  const std::array arrays{&out, &x, &bias, &epilogue.residual, &scale};
+  const Array bias = along_channels(epilogue.bias);
+  enum { kOut, kSum, kBias, kResidual, kArrays };
+  const std::array arrays{&out, &x, &bias, &epilogue.residual};
   const RowWalk<kArrays> walk(arrays);
   const auto& strides = walk.strides();
   for_each_piece(walk, out.size(), [&](const auto& offsets, Index count) {
@@ -33,10 +33,6 @@ void run_epilogue(const Array& x, const Array& out, const Epilogue& epilogue) {
       rows.load(arrays[i]->at(offsets[i]), arrays[i]->dtype, strides[i], count, row);
     };
     load(kSum, values);
-    if (scale.data != nullptr) {
-      load(kScale, other);
-      rows.rescale(values, count, other, nullptr, 1);
-    }
     for (const int addend : {kBias, kResidual}) {
       if (arrays[addend]->data == nullptr) continue;
       load(addend, other);

@@ -11,49 +11,6 @@
 namespace convops::CONVOPS_ISA {
 namespace {
 
-template <class T>
-void load_row(const void* source, DType dtype, Index stride, Index count, T* dst) {
-  assert(is_floating(dtype));
-  constexpr int n = kLanes<T>;
-  with_storage(dtype, [&]<class S>(S) {
-    const S* src = static_cast<const S*>(source);
-    Index i = 0;
-    for (; stride == 1 && i + n <= count; i += n) store(dst + i, load_converted<T>(src + i));
-    for (; i < count; i += n) {
-      const Index lanes = lesser(n, count - i);
-      store_first(dst + i, load_converted<T>(src + i * stride, lanes, stride), lanes);
-    }
-  });
-}
-
-template <class T>
-void store_row(const T* src, Index count, void* target, DType dtype, Index stride,
-               bool accumulate) {
-  assert(is_floating(dtype));
-  constexpr int n = kLanes<T>;
-  with_storage(dtype, [&]<class S>(S) {
-    S* dst = static_cast<S*>(target);
-    if constexpr (sizeof(S) > sizeof(T)) {
-      // A wider total keeps its own precision.
-      for (Index i = 0; i < count; ++i) {
-        dst[i * stride] = accumulate ? dst[i * stride] + src[i] : src[i];
-      }
-    } else {
-      Index i = 0;
-      for (; stride == 1 && i + n <= count; i += n) {
-        const Vec<T> v = load(src + i);
-        store_converted<T>(dst + i, accumulate ? v + load_converted<T>(dst + i) : v);
-      }
-      for (; i < count; i += n) {
-        const Index lanes = lesser(n, count - i);
-        Vec<T> v = load_first(src + i, lanes);
-        if (accumulate) v += load_converted<T>(dst + i * stride, lanes, stride);
-        store_converted<T>(dst + i * stride, v, lanes, stride);
-      }
-    }
-  });
-}
-
 // values[i] = op(values[i], other[i])
 template <class T, class Op>
 CONVOPS_INLINE void update(T* values, const T* other, Index count, const Op& op) {
@@ -63,19 +20,6 @@ CONVOPS_INLINE void update(T* values, const T* other, Index count, const Op& op)
 template <class T>
 void fill(T* values, Index count, T value) {
   update(values, values, count, [&](Vec<T>, Vec<T>) { return broadcast(value); });
-}
-
-template <class T>
-void rescale(T* values, Index count, const T* scale, const T* shift, Index step) {
-  assert(step == 0 || step == 1);
-  using V = Vec<T>;
-  const auto apply = [&](const T* other, const auto& op) {
-    if (step == 1) return update(values, other, count, op);
-    const V same = broadcast(*other);
-    update(values, values, count, [&](V x, V) { return op(x, same); });
-  };
-  apply(scale, [](V x, V factor) { return x * factor; });
-  if (shift != nullptr) apply(shift, [](V x, V term) { return x + term; });
 }
 
 template <class T>
@@ -120,6 +64,49 @@ bool all_finite(const T* values, Index count) {
 }  // namespace
 
 template <class T>
+void load_row(const void* source, DType dtype, Index stride, Index count, T* dst) {
+  assert(is_floating(dtype));
+  constexpr int n = kLanes<T>;
+  with_storage(dtype, [&]<class S>(S) {
+    const S* src = static_cast<const S*>(source);
+    Index i = 0;
+    for (; stride == 1 && i + n <= count; i += n) store(dst + i, load_converted<T>(src + i));
+    for (; i < count; i += n) {
+      const Index lanes = lesser(n, count - i);
+      store_first(dst + i, load_converted<T>(src + i * stride, lanes, stride), lanes);
+    }
+  });
+}
+
+template <class T>
+void store_row(const T* src, Index count, void* target, DType dtype, Index stride,
+               bool accumulate) {
+  assert(is_floating(dtype));
+  constexpr int n = kLanes<T>;
+  with_storage(dtype, [&]<class S>(S) {
+    S* dst = static_cast<S*>(target);
+    if constexpr (sizeof(S) > sizeof(T)) {
+      // A wider total keeps its own precision.
+      for (Index i = 0; i < count; ++i) {
+        dst[i * stride] = accumulate ? dst[i * stride] + src[i] : src[i];
+      }
+    } else {
+      Index i = 0;
+      for (; stride == 1 && i + n <= count; i += n) {
+        const Vec<T> v = load(src + i);
+        store_converted<T>(dst + i, accumulate ? v + load_converted<T>(dst + i) : v);
+      }
+      for (; i < count; i += n) {
+        const Index lanes = lesser(n, count - i);
+        Vec<T> v = load_first(src + i, lanes);
+        if (accumulate) v += load_converted<T>(dst + i * stride, lanes, stride);
+        store_converted<T>(dst + i * stride, v, lanes, stride);
+      }
+    }
+  });
+}
+
+template <class T>
 void activate_rows(T* values, const Index* starts, Index rows, Index width, Activation activation) {
   with_formulas<T>(activation, [&](const auto formulas) {
     // Rows are short, so several go through the loop together.
@@ -141,13 +128,17 @@ void activate_rows(T* values, const Index* starts, Index rows, Index width, Acti
   });
 }
 
+template void load_row(const void*, DType, Index, Index, float*);
+template void load_row(const void*, DType, Index, Index, double*);
+template void store_row(const float*, Index, void*, DType, Index, bool);
+template void store_row(const double*, Index, void*, DType, Index, bool);
 template void activate_rows(float*, const Index*, Index, Index, Activation);
 template void activate_rows(double*, const Index*, Index, Index, Activation);
 
 template <class T>
 static constexpr RowKernels<T> make_table(Tag<RowKernels<T>>) {
-  return {load_row<T>, store_row<T>,           fill<T>, rescale<T>,
-          activate<T>, scale_by_derivative<T>, sum<T>,  all_finite<T>};
+  return {load_row<T>, store_row<T>, fill<T>, activate<T>, scale_by_derivative<T>,
+          sum<T>,      all_finite<T>};
 }
 
 template const RowKernels<float>& table();

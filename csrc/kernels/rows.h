@@ -11,9 +11,6 @@ struct RowKernels {
   void (*load)(const void* src, DType dtype, Index stride, Index count, T* dst);
   void (*store)(const T* src, Index count, void* dst, DType dtype, Index stride, bool accumulate);
   void (*fill)(T* values, Index count, T value);
-  // values[i] = values[i] * scale[i * step] + shift[i * step]. The step is 0 or 1, and `shift` may
-  // be null.
-  void (*rescale)(T* values, Index count, const T* scale, const T* shift, Index step);
   void (*activate)(T* values, Index count, Activation activation);
   // Multiplies `gradient` by the activation's derivative, taken from its output `y`, or from its
   // input if the table says so.

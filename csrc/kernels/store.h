@@ -11,6 +11,12 @@ namespace convops::CONVOPS_ISA {
 template <class T>
 void activate_rows(T* values, const Index* starts, Index rows, Index width, Activation activation);
 
+// The `load` and `store` of rows.h, which are there for the same reason.
+template <class T>
+void load_row(const void* source, DType dtype, Index stride, Index count, T* dst);
+template <class T>
+void store_row(const T* src, Index count, void* target, DType dtype, Index stride, bool accumulate);
+
 // NaN fails both comparisons, and passes through.
 template <class V>
 CONVOPS_INLINE V clamp(V v, V low, V high) {

@@ -14,6 +14,12 @@ namespace convops {
 
 constexpr int kMaxPoints = 9;
 
+// Divides a multiple of an even number, modulo 2^32: by the inverse of its odd part, and a shift.
+struct ExactDivisor {
+  std::uint32_t inverse = 1;
+  int shift = 0;
+};
+
 // Transforms `count` sets of lines, which start at the offsets in the two tables. The lines of a
 // set are a step apart, and their width is a whole number of vectors.
 template <class T>
@@ -27,8 +33,9 @@ struct Lines {
   Index count, width;
   // Only `collect` heeds the rest.
   bool add = false;
-  const T* bias = nullptr;  // as wide as a line
-  T* probe = nullptr;       // a vector that turns NaN when a result is not finite
+  const T* bias = nullptr;    // as wide as a line
+  T* probe = nullptr;         // a vector that turns NaN when a result is not finite
+  ExactDivisor divisor = {};  // integers have this, and neither of those two
 };
 
 template <class T>

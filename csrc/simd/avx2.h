@@ -5,7 +5,7 @@
 
 #include "simd/vector.h"
 
-namespace convops::avx2 {
+namespace convops::CONVOPS_ISA {
 
 constexpr int kVectorBytes = 32;
 constexpr int kRegisters = 16;
@@ -13,6 +13,9 @@ constexpr int kRegisters = 16;
 using Floats = Vector<float, 32>;
 using Doubles = Vector<double, 32>;
 using Halves = Vector<std::uint16_t, 16>;
+using Words = Vector<std::uint32_t, 32>;
+using Shorts = Vector<std::int16_t, 32>;
+using Bytes = Vector<std::int8_t, 32>;
 
 CONVOPS_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 CONVOPS_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
@@ -67,4 +70,36 @@ CONVOPS_INLINE Halves narrow_half(Floats v) {
   return reinterpret_cast<Halves>(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
-}  // namespace convops::avx2
+CONVOPS_INLINE __m256i as_native(auto v) { return reinterpret_cast<__m256i>(v); }
+
+constexpr DType kQuadData = DType::u8;
+
+#if defined(CONVOPS_DOT_PRODUCTS)
+constexpr double kSlotsPerPair = 1;
+
+CONVOPS_INLINE Words add_pairs(Words sums, Words a, Words b) {
+  return reinterpret_cast<Words>(
+      _mm256_dpwssd_avx_epi32(as_native(sums), as_native(a), as_native(b)));
+}
+
+CONVOPS_INLINE Words add_quads(Words sums, Words data, Words weights) {
+  return reinterpret_cast<Words>(
+      _mm256_dpbusd_avx_epi32(as_native(sums), as_native(data), as_native(weights)));
+}
+#else
+constexpr double kSlotsPerPair = 1.3;
+
+CONVOPS_INLINE Words add_pairs(Words sums, Words a, Words b) {
+  return sums + reinterpret_cast<Words>(_mm256_madd_epi16(as_native(a), as_native(b)));
+}
+#endif
+
+CONVOPS_INLINE Bytes round_to_bytes(const Floats (&v)[4], Shorts offset) {
+  const auto to_shorts = [&](Floats a, Floats b) __attribute__((always_inline)) {
+    const __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b));
+    return _mm256_adds_epi16(shorts, as_native(offset));
+  };
+  return reinterpret_cast<Bytes>(_mm256_packs_epi16(to_shorts(v[0], v[1]), to_shorts(v[2], v[3])));
+}
+
+}  // namespace convops::CONVOPS_ISA

@@ -5,7 +5,7 @@
 
 #include "simd/vector.h"
 
-namespace convops::avx512 {
+namespace convops::CONVOPS_ISA {
 
 constexpr int kVectorBytes = 64;
 constexpr int kRegisters = 32;
@@ -13,6 +13,9 @@ constexpr int kRegisters = 32;
 using Floats = Vector<float, 64>;
 using Doubles = Vector<double, 64>;
 using Halves = Vector<std::uint16_t, 32>;
+using Words = Vector<std::uint32_t, 64>;
+using Shorts = Vector<std::int16_t, 64>;
+using Bytes = Vector<std::int8_t, 64>;
 
 CONVOPS_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 CONVOPS_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
@@ -55,4 +58,36 @@ CONVOPS_INLINE Halves narrow_half(Floats v) {
   return reinterpret_cast<Halves>(_mm512_maskz_cvtps_ph(0xFFFF, v, _MM_FROUND_TO_NEAREST_INT));
 }
 
-}  // namespace convops::avx512
+CONVOPS_INLINE __m512i as_native(auto v) { return reinterpret_cast<__m512i>(v); }
+
+constexpr DType kQuadData = DType::u8;
+
+#if defined(CONVOPS_DOT_PRODUCTS)
+constexpr double kSlotsPerPair = 1;
+
+CONVOPS_INLINE Words add_pairs(Words sums, Words a, Words b) {
+  return reinterpret_cast<Words>(_mm512_dpwssd_epi32(as_native(sums), as_native(a), as_native(b)));
+}
+
+CONVOPS_INLINE Words add_quads(Words sums, Words data, Words weights) {
+  return reinterpret_cast<Words>(
+      _mm512_dpbusd_epi32(as_native(sums), as_native(data), as_native(weights)));
+}
+#else
+constexpr double kSlotsPerPair = 2;
+
+CONVOPS_INLINE Words add_pairs(Words sums, Words a, Words b) {
+  return sums + reinterpret_cast<Words>(_mm512_madd_epi16(as_native(a), as_native(b)));
+}
+#endif
+
+CONVOPS_INLINE Bytes round_to_bytes(const Floats (&v)[4], Shorts offset) {
+  const auto to_shorts = [&](Floats a, Floats b) __attribute__((always_inline)) {
+    const __m512i shorts = _mm512_packs_epi32(_mm512_maskz_cvtps_epi32(0xFFFF, a),
+                                              _mm512_maskz_cvtps_epi32(0xFFFF, b));
+    return _mm512_adds_epi16(shorts, as_native(offset));
+  };
+  return reinterpret_cast<Bytes>(_mm512_packs_epi16(to_shorts(v[0], v[1]), to_shorts(v[2], v[3])));
+}
+
+}  // namespace convops::CONVOPS_ISA

@@ -3,7 +3,7 @@
 
 #include "simd/vector.h"
 
-namespace convops::portable {
+namespace convops::CONVOPS_ISA {
 
 constexpr int kVectorBytes = 16;
 constexpr int kRegisters = 16;
@@ -11,6 +11,9 @@ constexpr int kRegisters = 16;
 using Floats = Vector<float, 16>;
 using Doubles = Vector<double, 16>;
 using Halves = Vector<std::uint16_t, 8>;
+using Words = Vector<std::uint32_t, 16>;
+using Shorts = Vector<std::int16_t, 16>;
+using Bytes = Vector<std::int8_t, 16>;
 
 CONVOPS_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 CONVOPS_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return a * b + c; }
@@ -61,4 +64,28 @@ CONVOPS_INLINE Halves narrow_half(Floats v) {
   return __builtin_convertvector(half | (bits >> 16 & 0x8000), Halves);
 }
 
-}  // namespace convops::portable
+constexpr DType kQuadData = DType::u8;
+constexpr double kSlotsPerPair = 4;
+
+CONVOPS_INLINE Words add_pairs(Words sums, Words a, Words b) {
+  const auto high = [](Words v) {
+    return reinterpret_cast<Words>(reinterpret_cast<Vector<std::int32_t, 16>>(v) >> 16);
+  };
+  return sums + high(a) * high(b) + high(a << 16) * high(b << 16);
+}
+
+CONVOPS_INLINE Bytes round_to_bytes(const Floats (&v)[4], Shorts offset) {
+  // Beside this number, a float's last place is 1: the addition does the rounding.
+  constexpr float kRounder = 0x1.8p23F;
+  Bytes bytes{};
+  for (int i = 0; i < 4; ++i) {
+    Floats whole = (v[i] + kRounder - kRounder) + static_cast<float>(offset[0]);
+    whole = whole > -128 ? whole : Floats{} - 128;  // also for a NaN in a spare lane
+    whole = whole > 127 ? Floats{} + 127 : whole;
+    for (int lane = 0; lane < 4; ++lane)
+      bytes[4 * i + lane] = static_cast<std::int8_t>(whole[lane]);
+  }
+  return bytes;
+}
+
+}  // namespace convops::CONVOPS_ISA

@@ -8,6 +8,17 @@
 //   load_first(p, n), store_first    the first n lanes, 0 <= n <= kLanes, touching no others
 //   load_quads(p, stride)            16 bytes from each of p, p + stride, ...
 //   widen_half(bits), narrow_half    float16 to and from float
+//
+// For eight-bit layers, whose sums wrap:
+//
+//   add_pairs(sums, a, b)            adds to each word the products of its two pairs of int16
+//   kSlotsPerPair                    how many times longer that takes than a multiply-add of floats
+//   add_quads(sums, data, weights)   likewise for four bytes. It needs CONVOPS_DOT_PRODUCTS.
+//   kQuadData                        the type of those bytes of data. The weights' are signed.
+//   round_to_bytes(v, offset)        rounds four vectors, which fit int32, to the nearest even,
+//   adds
+//                                    `offset` and saturates. Each 16 bytes of the result come from
+//                                    the same 16 bytes of each vector in turn.
 #pragma once
 
 #include <cstdint>
@@ -45,19 +56,33 @@ CONVOPS_INLINE Vec<T> load(const T* p) {
   return load_as<Vec<T>>(p);
 }
 
-// For a vector that several instructions use. GCC would otherwise load it again in each of them.
-template <class T>
-CONVOPS_INLINE Vec<T> load_once(const T* p) {
-  Vec<T> v = load(p);
+// Puts a value in a register here and now, and hides from the compiler where it came from.
+template <class V>
+CONVOPS_INLINE V pinned(V v) {
 #if defined(__x86_64__) && !defined(CONVOPS_SIMDE)
   asm("" : "+v"(v));
 #endif
   return v;
 }
 
+// For a vector that several instructions use. GCC would otherwise load it again in each of them.
+template <class T>
+CONVOPS_INLINE Vec<T> load_once(const T* p) {
+  return pinned(load(p));
+}
+
 template <class T>
 CONVOPS_INLINE void store(T* p, Vec<T> v) {
   store_as(p, v);
+}
+
+// Words move as floats do.
+CONVOPS_INLINE Words load_first(const std::uint32_t* p, Index count) {
+  return reinterpret_cast<Words>(load_first(reinterpret_cast<const float*>(p), count));
+}
+
+CONVOPS_INLINE void store_first(std::uint32_t* p, Words v, Index count) {
+  store_first(reinterpret_cast<float*>(p), reinterpret_cast<Floats>(v), count);
 }
 
 template <class T>
@@ -120,19 +145,43 @@ CONVOPS_INLINE auto sum_lanes(V v) {
   return reduce(v, [](V a, V b) { return a + b; });
 }
 
+// Adds lanes that are `Gap` apart. The result has `Gap` sums from a, then `Gap` from b, in turns.
+template <class T, int Gap>
+CONVOPS_INLINE Vec<T> add_across(Vec<T> a, Vec<T> b) {
+  return shuffle<[](int i) { return i & Gap ? kLanes<T> + i : i; }>(a, b) +
+         shuffle<[](int i) { return (i & Gap ? kLanes<T> + i : i) ^ Gap; }>(a, b);
+}
+
+// The sums of each of four vectors, at little more than the cost of one.
+template <class T>
+CONVOPS_INLINE void sum_four(const Vec<T>* v, T* totals) {
+  constexpr int n = kLanes<T>;
+  const Vec<T> low = add_across<T, 1>(v[0], v[1]), high = add_across<T, 1>(v[2], v[3]);
+  if constexpr (n == 2) {
+    store(totals, low);
+    store(totals + 2, high);
+  } else {
+    Vec<T> all = add_across<T, 2>(low, high);
+    static_for<__builtin_ctz(n / 4)>(
+        [&]<int Level>() __attribute__((always_inline)) { all += swap_lanes<(4 << Level)>(all); });
+    __builtin_memcpy(totals, &all, 4 * sizeof(T));
+  }
+}
+
 // How many T fill 16 bytes: the width of the strips that `load_columns` reads.
 template <class T>
 constexpr int kQuad = 16 / sizeof(T);
 
-// Reads kLanes rows, `stride` apart, of kQuad values each, and gives their columns. The loads move
+// Reads kLanes rows, `bytes` apart, of kQuad values each, and gives their columns. The loads move
 // the data between 16-byte blocks, which leaves only the cheap shuffles within them.
 template <class T>
-CONVOPS_INLINE void load_columns(const T* p, Index stride, Vec<T> (&columns)[kQuad<T>]) {
+CONVOPS_INLINE void load_columns_at(const void* p, Index bytes, Vec<T> (&columns)[kQuad<T>]) {
   constexpr int q = kQuad<T>, n = kLanes<T>;
   Vec<T> rows[q];
   CONVOPS_UNROLL
   for (int i = 0; i < q; ++i) {
-    rows[i] = reinterpret_cast<Vec<T>>(load_quads(p + i * stride, q * stride * Index{sizeof(T)}));
+    rows[i] =
+        reinterpret_cast<Vec<T>>(load_quads(static_cast<const char*>(p) + i * bytes, q * bytes));
   }
   constexpr auto low = [](int i) { return i / q * q + i % q / 2 + i % 2 * n; };
   constexpr auto high = [](int i) { return i / q * q + q / 2 + i % q / 2 + i % 2 * n; };
@@ -147,6 +196,11 @@ CONVOPS_INLINE void load_columns(const T* p, Index stride, Vec<T> (&columns)[kQu
     columns[2] = shuffle<low>(c, d);
     columns[3] = shuffle<high>(c, d);
   }
+}
+
+template <class T>
+CONVOPS_INLINE void load_columns(const T* p, Index stride, Vec<T> (&columns)[kQuad<T>]) {
+  load_columns_at<T>(p, stride * Index{sizeof(T)}, columns);
 }
 
 }  // namespace convops::CONVOPS_ISA

@@ -9,12 +9,14 @@ DType: TypeAlias = np.dtype[Any]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+INT32: DType = np.dtype(np.int32)
 FLOAT_NAMES = "float16, bfloat16, float32 or float64"
 
 # Types are not told by `dtype.char`, since other packages reuse NumPy's letters for their own.
 _FLOATS = (np.float32, np.float64, np.float16)
 _COMPLEXES = (np.complex64, np.complex128)
 _DOUBLES = (np.float64, np.complex128)
+_INT32_CODE = 6  # in DType of csrc/core/array.h
 
 
 def is_float(dtype: DType) -> bool:
@@ -25,6 +27,11 @@ def is_float(dtype: DType) -> bool:
 def is_integer(dtype: DType) -> bool:
     """Whether `dtype` is an integer type or bool."""
     return dtype.kind in "iub"
+
+
+def is_eight_bit(dtype: DType) -> bool:
+    """Whether `dtype` is int8 or uint8."""
+    return dtype.type in (np.int8, np.uint8)
 
 
 def is_complex(dtype: DType) -> bool:
@@ -46,7 +53,7 @@ def arithmetic_type(*dtypes: DType) -> DType:
 
 def arithmetic_code(arithmetic: DType) -> int:
     """The arithmetic type as the kernels take it."""
-    return int(arithmetic.itemsize == 8)
+    return _INT32_CODE if arithmetic.kind == "i" else int(arithmetic.itemsize == 8)
 
 
 def result_type(dtype: DType, arithmetic: DType, complex_result: bool = False) -> DType:
@@ -61,15 +68,19 @@ def gradient_type(dtype: DType) -> DType:
     return FLOAT64 if is_integer(dtype) else native(dtype)
 
 
-def as_result_type(name: str, value: Any) -> DType:
-    """A float or complex dtype that the caller has asked for."""
+def as_dtype(name: str, value: Any) -> DType:
     try:
-        dtype: DType = np.dtype(value)
+        return native(np.dtype(value))
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be a dtype, got {value!r}") from None
+
+
+def as_result_type(name: str, value: Any) -> DType:
+    """A float or complex dtype that the caller has asked for."""
+    dtype = as_dtype(name, value)
     if not (is_float(dtype) or is_complex(dtype)):
         raise TypeError(f"{name} must be {FLOAT_NAMES}, or complex; got {dtype}")
-    return native(dtype)
+    return dtype
 
 
 def native(dtype: DType) -> DType:

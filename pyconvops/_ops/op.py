@@ -50,6 +50,8 @@ class Op:
     # Whether on the host, for float arrays that the kernels take, `run` touches no value itself.
     # A compiled function then repeats the op's calls of kernels without Python.
     only_calls_kernels = False
+    # Whether that holds for its integer arrays too.
+    kernels_take_integers = False
 
     def __call__(self, *operands: Term) -> Call:
         return Call(self, operands)

@@ -28,16 +28,16 @@ class ConstantPool:
 
     def __init__(self) -> None:
         self._arrays: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
-        # Each of these holds its array, so no other array can have that id.
-        self._weights: WeakValueDictionary[int, ConstantWeights] = WeakValueDictionary()
+        # Each of these holds its arrays, so no others can have those ids.
+        self._weights: WeakValueDictionary[Hashable, ConstantWeights] = WeakValueDictionary()
 
     def share(self, graph: Graph) -> Graph:
         """The graph, with an equal array of an earlier one in the place of each constant."""
         return _with_constants(graph, self._first_equal)
 
-    def weights(self, array: Array) -> ConstantWeights:
-        """For an array of a graph that `share` has given."""
-        return self._weights.setdefault(id(array), ConstantWeights(array))
+    def weights(self, *arrays: Array) -> ConstantWeights:
+        """For the weights, and any zero point of theirs, of a graph that `share` has given."""
+        return self._weights.setdefault(tuple(map(id, arrays)), ConstantWeights(*arrays))
 
     def weight_bytes(self) -> tuple[int, int]:
         """Those of the weights, and those of all their packed forms."""

@@ -71,7 +71,8 @@ def _can_be_recorded(step: Step) -> bool:
         return False
     for node in filter(None, (*step.results, *step.operands)):
         shape, dtype, _, device = node.spec
-        if device is not HOST or not is_float(dtype) or len(shape) > MAX_RANK or 0 in shape:
+        is_taken = is_float(dtype) or step.op.kernels_take_integers
+        if device is not HOST or not is_taken or len(shape) > MAX_RANK or 0 in shape:
             return False
     return True
 

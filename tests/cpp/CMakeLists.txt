@@ -18,9 +18,13 @@ set(paths)
 foreach(isa portable avx2 avx512 neon)
   if(TARGET kernels_${isa})
     list(APPEND paths ${isa})
-    add_test(NAME symbols.${isa} COMMAND "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}" -DISA=${isa}
-      "-DOBJECTS=$<TARGET_OBJECTS:kernels_${isa}>" -P "${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake")
   endif()
+  foreach(name ${isa} ${isa}_dot)
+    if(TARGET kernels_${name})
+      add_test(NAME symbols.${name} COMMAND "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}" -DISA=${name}
+        "-DOBJECTS=$<TARGET_OBJECTS:kernels_${name}>" -P "${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake")
+    endif()
+  endforeach()
 endforeach()
 
 # Two definitions of one name link in silence, and the linker keeps either's functions. In one

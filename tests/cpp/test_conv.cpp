@@ -438,19 +438,6 @@ TEST(constant_weights) {
   }
 }
 
-TEST(scales) {
-  Random random("scales");
-  for (int i = 0; i < repeats(120); ++i) {
-    const Geometry in_parts{1, 2, 3, 1, {valid(900, 800)}};
-    ConvCase c = in_either_order(random, i % 30 == 0 ? in_parts : any_geometry(random));
-    if (random.one_in(4)) c.x = c.y = any_storage(random, c.arithmetic);
-    if (!random.one_in(4)) draw_epilogue(random, c);
-    if (random.one_in(4)) c.data = Data::non_finite;
-    c.scale = any_storage(random, c.arithmetic);
-    check_conv(c);
-  }
-}
-
 TEST(non_finite_values_stay_local) {
   Random random("non-finite");
   for (int i = 0; i < repeats(300); ++i) {

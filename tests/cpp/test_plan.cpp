@@ -148,8 +148,8 @@ TEST(a_plan_refuses_each_kind_of_change) {
     epilogue = planned;
     CHECK(plan.serves(arrays, epilogue));
   };
-  for (Array* array : {&arrays.result, &arrays.first, &arrays.second, &epilogue.bias,
-                       &epilogue.residual, &epilogue.scale}) {
+  for (Array* array :
+       {&arrays.result, &arrays.first, &arrays.second, &epilogue.bias, &epilogue.residual}) {
     array->dtype = DType::f16;
     check_refused();
     --array->rank;
@@ -161,7 +161,7 @@ TEST(a_plan_refuses_each_kind_of_change) {
       check_refused();
     }
   }
-  for (Array* optional : {&epilogue.bias, &epilogue.residual, &epilogue.scale}) {
+  for (Array* optional : {&epilogue.bias, &epilogue.residual}) {
     optional->data = nullptr;
     CHECK(!ConvPlan(call.problem, Pass::forward, arrays, epilogue).serves(arrays, planned));
     check_refused();

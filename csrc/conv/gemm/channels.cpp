@@ -1,5 +1,6 @@
 // Rows are the steps of a box, broadcast from its window. Columns are target channels.
 #include <algorithm>
+#include <functional>
 
 #include "conv/gemm/gemm.h"
 #include "conv/tiles/borders.h"
@@ -8,9 +9,9 @@
 #include "conv/tiles/prefetcher.h"
 #include "conv/tiles/writer.h"
 #include "conv/weights/blocks.h"
-#include "conv/weights/packer.h"
 #include "conv/weights/split.h"
 #include "conv/weights/stream.h"
+#include "conv/weights/word_packer.h"
 #include "core/isa.h"
 #include "kernels/product.h"
 
@@ -27,7 +28,7 @@ bool may_skip_packing(const Layer& layer) {
   return (layer.transposed() || layer.filter.target_stride == 1) && layer.taps() == 1 &&
          layer.groups == 1 &&
          step_count(layer) <= (is_wide ? kUnpackedRowsIfWide : kUnpackedRows) &&
-         layer.target_channels >= registers.lanes && !layer.log_quantize &&
+         layer.target_channels >= registers.lanes && !layer.log_quantize && !layer.is_in_words() &&
          layer.constant == nullptr;
 }
 
@@ -183,7 +184,7 @@ class Worker {
         sweep_(partition_.sweep),
         choices_(schedule.choices),
         blocking_(choices_.blocking),
-        kernels_(kernels<ProductKernels<Data, Weight, Sum>>()),
+        kernels_(product_kernels<Types>()),
         layout_(TileLayout::in_target_order(sweep_)),
         tile_pitch_(spread_pitch<Sum>(blocking_.groups * blocking_.targets, kernels_.lanes)),
         window_(layer, sweep_, Operand<Data>::source,
@@ -196,6 +197,7 @@ class Worker {
                   .task_panels = blocking_.groups * blocking_.targets / choices_.packed.width,
                   .at_once = blocking_.groups * choices_.panels_at_once},
                  shared, schedule.tap_order),
+        offsets_(std::is_same_v<Data, Quad> ? blocking_.groups * blocking_.targets + kSlack : 0),
         writer_(layer, sweep_, layout_),
         prefetcher_(layer, sweep_),
         borders_(schedule.borders),
@@ -294,26 +296,54 @@ class Worker {
                          within_box(sum_strides_) + targets.begin - task.targets.begin]};
     const auto [sums, finish] = whole.for_block(layer_, sources);
     const Sum* bias = static_cast<const Sum*>(layer_.bias);
-    kernels_.outer({.a = window.data + within_box(sweep_.step_pitch) * window.pixel_pitch,
-                    .a_rows = window_rows_.data(),
-                    .a_step = window.channel_pitch,
-                    .b = weights.data,
-                    .b_step = weights.step,
-                    .c = sums,
-                    .c_rows = sum_rows_.data(),
-                    .rows = count_of(sum_rows_),
-                    .panels = panels_.data(),
-                    .panel_count = count_of(panels_),
-                    .segments = segments_.data(),
-                    .segment_count = count_of(segments_),
-                    .column_bias = first && bias != nullptr ? bias + channel : nullptr,
-                    .finish = finish,
-                    .batch = {.count = task.groups.count,
-                              .a = layer_.source_channels * window.channel_pitch,
-                              .b = weights.stride,
-                              .c = layer_.target_channels,
-                              .bias = layer_.target_channels},
-                    .ahead = ahead_ != nullptr ? ahead_ : prefetcher_.lookahead()});
+    OuterProduct<Data, Weight, Sum> product{
+        .a = window.data + within_box(sweep_.step_pitch) * window.pixel_pitch,
+        .a_rows = window_rows_.data(),
+        .a_step = window.channel_pitch,
+        .b = weights.data,
+        .b_step = weights.step,
+        .c = sums,
+        .c_rows = sum_rows_.data(),
+        .rows = count_of(sum_rows_),
+        .panels = panels_.data(),
+        .panel_count = count_of(panels_),
+        .segments = segments_.data(),
+        .segment_count = count_of(segments_),
+        .column_bias = first && bias != nullptr ? bias + channel : nullptr,
+        .finish = finish,
+        .batch = {.count = task.groups.count,
+                  .a = layer_.source_channels * window.channel_pitch,
+                  .b = weights.stride,
+                  .c = layer_.target_channels,
+                  .bias = layer_.target_channels},
+        .ahead = ahead_ != nullptr ? ahead_ : prefetcher_.lookahead()};
+    if constexpr (std::is_same_v<Data, Quad>) product.column_bias = offsets_of_zero_point(product);
+    kernels_.outer(product);
+  }
+
+  // Quads keep the data's zero point. What it adds to each sum is the same product with a row of
+  // nothing else, so the sums start from minus that.
+  const Sum* offsets_of_zero_point(OuterProduct<Data, Weight, Sum> product) {
+    const Tensor& source = layer_.source;
+    const int zero =
+        flipped(source.zero_point, source.dtype, dot_kernels<WordProductKernels>().quad_data);
+    if (zero == 0) return nullptr;
+    const Data word{(zero & 0xFFU) * 0x01010101U};
+    const Index start = 0;
+    zero_segments_ = segments_;
+    for (Segment& segment : zero_segments_) segment.a = 0;
+    product.a = &word;
+    product.a_rows = product.c_rows = &start;
+    product.a_step = product.batch.a = 0;
+    product.c = offsets_.data();
+    product.rows = 1;
+    product.segments = zero_segments_.data();
+    product.finish = {};
+    kernels_.outer(product);
+    const Index count =
+        (product.batch.count - 1) * product.batch.c + panels_.back().c + panels_.back().width;
+    std::transform(product.c, product.c + count, product.c, std::negate{});
+    return product.c;
   }
 
   void list_segments(const Sweep::Phase& phase, const Box& region, const Tile<Data>& window,
@@ -355,6 +385,7 @@ class Worker {
   Operand<Data> window_;
   const Scratch<Sum> tile_;
   WeightBlocks<Weight, PanelPacker<Weight>> weights_;
+  const Scratch<Sum> offsets_;
   Writer<Sum> writer_;
   Prefetcher prefetcher_;
   WeightStream stream_;
@@ -362,7 +393,7 @@ class Worker {
   const Borders& borders_;
   const Point sum_strides_;
   std::vector<Panel> panels_;
-  std::vector<Segment> segments_;
+  std::vector<Segment> segments_, zero_segments_;
   std::vector<Index> window_rows_, sum_rows_;
   Point rows_size_ = {};
   Index rows_pitch_ = 0;
@@ -393,8 +424,9 @@ double estimate(const CostModel& m) {
 }
 
 SchedulePtr schedule(const Layer& layer, double cycles) {
-  return layer.is_weight_gradient() ? schedule_gemm_gradient(layer, cycles)
-                                    : make_schedule<GemmChannels>(layer, cycles);
+  if (layer.is_weight_gradient()) return schedule_gemm_gradient(layer, cycles);
+  return layer.is_in_words() ? make_word_schedule<GemmChannels>(layer, cycles)
+                             : make_schedule<GemmChannels>(layer, cycles);
 }
 
 }  // namespace

@@ -79,14 +79,15 @@ Blocking balance(Blocking blocking, double cycles, const Measure& measure, const
 }  // namespace
 
 Registers::Registers(DType arithmetic) : block(tuning::kBlockBytes / item_size(arithmetic)) {
-  with_types(arithmetic, [&]<class Types>(Types) {
-    const auto& table = kernels<
-        ProductKernels<typename Types::Data, typename Types::Weight, typename Types::Sum>>();
+  const auto read = [&]<class Types>(Types) {
+    const auto& table = product_kernels<Types>();
     lanes = table.lanes;
     panel = table.lanes * table.panel_vectors;
     tile_rows = table.tile_rows;
     inner_rows = table.inner_rows;
-  });
+  };
+  // Both kinds of word have the same tiles.
+  arithmetic == DType::i32 ? read(WordArithmetic<Pair>{}) : with_types(arithmetic, read);
 }
 
 Index Registers::panel_for(Index columns, Index rows) const {

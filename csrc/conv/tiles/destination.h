@@ -10,7 +10,7 @@ namespace convops::cpu {
 // Whether a kernel can do the whole epilogue, and so store to the target itself.
 template <class Sum>
 bool kernels_can_finish(const Layer& layer) {
-  if (!layer.target.holds<Sum>() || layer.scale != nullptr) return false;
+  if (!layer.target.holds<Sum>() || layer.is_eight_bit()) return false;
   // A kernel has one addend, which it adds before the activation.
   return !layer.accumulate ||
          (layer.activation.kind == Activation::none && layer.residual == nullptr);

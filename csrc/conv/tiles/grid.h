@@ -1,6 +1,7 @@
 // Boxes of positions, and tables of their offsets.
 #pragma once
 
+#include <type_traits>
 #include <vector>
 
 #include "conv/layer.h"
@@ -107,9 +108,21 @@ void for_each_part(Range whole, Index size, const Body& body) {
   }
 }
 
+// Words and their sums move as floats do.
 template <class T>
 void transpose(const Transpose<T>& job) {
-  kernels<TransposeKernels<T>>().transpose(job);
+  using Moved = std::conditional_t<sizeof(T) == sizeof(float), float, double>;
+  kernels<TransposeKernels<Moved>>().transpose(
+      {.source = reinterpret_cast<const Moved*>(job.source),
+       .source_pitch = job.source_pitch,
+       .rows = job.rows,
+       .columns = job.columns,
+       .target = reinterpret_cast<Moved*>(job.target),
+       .target_pitch = job.target_pitch,
+       .target_rows = job.target_rows,
+       .count = job.count,
+       .source_stride = job.source_stride,
+       .target_stride = job.target_stride});
 }
 
 // The least pitch from `count` on that is an odd number of cache lines, so that successive rows

@@ -17,6 +17,8 @@ class Operand {
 
   // The form that is cheapest to fill with `channels` channels, for a kernel that takes any.
   static Form form_to_broadcast(const Layer& layer, const Tensor& tensor, Index channels) {
+    const bool is_narrow = channels * sizeof(T) <= tuning::moves::kLongestPlainRow * kCacheLine;
+    if (IsWord<T> && tensor.channel_stride == 1 && is_narrow) return rows;
     if (tensor.interleaved) return pixels;
     return tensor.strides[layer.inner()] == channels &&
                    (channels == 1 || tensor.channel_stride == 1)
@@ -54,12 +56,15 @@ class Operand {
     channels_ = channels;
     T* room = room_.data();
     if (form_ == rows) return tile_ = reader_.read_rows(channels, room);
-    if (form_ == panels) return tile_ = reader_.read_panels(channels, room, unit_, pitch_);
-    if (form_ == planes)
-      return tile_ = in_place ? reader_.view_planes(channels, room, pitch_)
-                              : reader_.read_planes(channels, room, pitch_);
-    return tile_ = in_place ? reader_.view_pixels(channels, room, pitch_)
-                            : reader_.read_pixels(channels, room, pitch_);
+    if constexpr (!IsWord<T>) {
+      if (form_ == panels) return tile_ = reader_.read_panels(channels, room, unit_, pitch_);
+      if (in_place) {
+        return tile_ = form_ == planes ? reader_.view_planes(channels, room, pitch_)
+                                       : reader_.view_pixels(channels, room, pitch_);
+      }
+    }
+    return tile_ = form_ == planes ? reader_.read_planes(channels, room, pitch_)
+                                   : reader_.read_pixels(channels, room, pitch_);
   }
 
  private:

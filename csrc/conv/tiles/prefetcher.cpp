@@ -22,9 +22,10 @@ Lookahead::Span lines_of(const void* first, Index bytes) {
 Prefetcher::Prefetcher(const Layer& layer, const Sweep& sweep, double fewest_bytes)
     : sweep_(sweep),
       layer_(layer),
-      is_active_(bytes_of(layer_, layer_.source, layer_.source_channels, &Axis::source) +
-                     bytes_of(layer_, layer_.target, layer_.target_channels, &Axis::target) >
-                 fewest_bytes) {}
+      is_active_(!layer.is_in_words() &&
+                 bytes_of(layer_, layer_.source, layer_.source_channels, &Axis::source) +
+                         bytes_of(layer_, layer_.target, layer_.target_channels, &Axis::target) >
+                     fewest_bytes) {}
 
 void Prefetcher::aim(Index index, Range sources, Range targets) {
   if (!is_active_) return;

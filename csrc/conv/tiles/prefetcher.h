@@ -18,7 +18,7 @@ Lookahead::Span lines_of(const void* first, Index bytes);
 
 class Prefetcher {
  public:
-  // It does nothing unless the operands have more than `fewest_bytes`.
+  // It does nothing unless the operands have more than `fewest_bytes`, nor for a layer in words.
   Prefetcher(const Layer& layer, const Sweep& sweep,
              double fewest_bytes = tuning::prefetch::kFewestBytes);
 

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "core/isa.h"
-#include "core/padding.h"
 #include "core/scratch.h"
 #include "kernels/product.h"
 #include "kernels/quantize.h"
@@ -13,127 +12,14 @@ namespace convops::cpu {
 
 template <class T>
 Reader<T>::Reader(const Layer& layer, const Tensor& tensor)
-    : layer_(layer),
-      tensor_(tensor),
-      move_(kernels<MoveKernels<T>>()),
-      lanes_(kernels<ProductKernels<T>>().lanes) {
-  constexpr Index kUsualRuns = 8;  // padding, data and padding, for a few phases
-  runs_.reserve(kUsualRuns);
-}
+    : PixelRuns(layer, tensor), lanes_(kernels<ProductKernels<T>>().lanes) {}
 
 template <class T>
-void Reader<T>::aim_at_window(const Sweep& sweep, const Box& box) {
-  aim_at_window(sweep, box, 0, {0, sweep.extent[0]});
-}
-
-template <class T>
-void Reader<T>::aim_at_window(const Sweep& sweep, const Box& box, int axis, Range part) {
-  lines_.reserve(sweep.window / sweep.extent[layer_.inner()]);
-  lines_.assign(1, 0);
-  for (int a = 0; a < layer_.rank; ++a) {
-    runs_.clear();
-    Range wanted = a == axis ? part : Range{0, sweep.extent[a]};  // from this stretch's start
-    for (const auto& [start, step, count] : sweep.stretches[a]) {
-      const Index first = greater(wanted.begin, 0), end = lesser(wanted.end(), count);
-      wanted.begin -= count;
-      if (first >= end) continue;
-      add_runs(layer_.axes[a], layer_.axes[a].source,
-               {start + first * step + sweep.shift(box, a), step, end - first}, tensor_.strides[a]);
-    }
-    finish_axis(a);
+void Reader<T>::gather(const Gather<T>& job) const {
+  if constexpr (std::is_same_v<T, float>) {
+    if (layer_.is_eight_bit()) return kernels<ByteGatherKernels<T>>().gather(job, bytes_, 1, 0);
   }
-}
-
-template <class T>
-void Reader<T>::aim_at_target(const Box& box) {
-  lines_.assign(1, 0);
-  for (int a = 0; a < layer_.rank; ++a) {
-    runs_.clear();
-    add_runs({}, layer_.axes[a].target, {box.begin[a], 1, box.size[a]}, tensor_.strides[a]);
-    finish_axis(a);
-  }
-}
-
-template <class T>
-void Reader<T>::add_runs(const Axis& axis, Index length, const Stretch& stretch, Index stride) {
-  const auto [start, step, count] = stretch;
-  const auto add_zeros = [&](Index zeros) {
-    if (runs_.empty() || runs_.back().offset != kZeros) runs_.push_back({kZeros, 0, 0});
-    runs_.back().count += zeros;
-  };
-  const auto add_padding = [&](Index begin, Index end) {
-    if (begin < end && layer_.padding_mode == PaddingMode::zeros) return add_zeros(end - begin);
-    for (Index i = begin; i < end; ++i) {
-      const Index source =
-          padded_source(start + i * step, length, layer_.padding_mode, axis.before, axis.after);
-      if (source == kZeroPadding) {
-        add_zeros(1);
-        continue;
-      }
-      const Index offset = source * stride;
-      if (i > begin && runs_.back().offset != kZeros) {
-        Run& run = runs_.back();
-        if (run.count == 1) run.step = offset - run.offset;
-        if (offset == run.offset + run.count * run.step) {
-          ++run.count;
-          continue;
-        }
-      }
-      runs_.push_back({offset, 1, 1});
-    }
-  };
-  const Index first = lesser(count, greater(0, ceil_div(-start, step)));
-  const Index last = lesser(count, greater(first, ceil_div(length - start, step)));
-  add_padding(0, first);
-  if (const Index inside = last - first; inside > 0) {
-    runs_.push_back({(start + first * step) * stride, inside > 1 ? step * stride : 1, inside});
-  }
-  add_padding(last, count);
-}
-
-// Each position of an outer axis gets a copy of the lines so far. The runs of the innermost axis
-// stay, and describe every line. Lines that follow each other evenly become one.
-template <class T>
-void Reader<T>::finish_axis(int a) {
-  line_length_ = 0;
-  for (const Run& run : runs_) line_length_ += run.count;
-  if (a != layer_.inner()) {
-    positions_.resize(line_length_);
-    Index* position = positions_.data();
-    for (const Run& run : runs_) {
-      for (Index i = 0; i < run.count; ++i) *position++ = run.offset + i * run.step;
-    }
-    add_axis(lines_, line_length_, [&](Index line, Index i) {
-      return line == kZeros || positions_[i] == kZeros ? kZeros : line + positions_[i];
-    });
-    return;
-  }
-  pixels_.clear();
-  pixel_count_ = count_of(lines_) * line_length_;
-  Run& run = runs_[0];
-  flat_ = runs_.size() == 1 && run.offset != kZeros && lines_[0] != kZeros;
-  if (flat_ && run.count == 1 && lines_.size() > 1 && lines_[1] != kZeros) {
-    run.step = lines_[1] - lines_[0];
-  }
-  for (Index i = 1; flat_ && i < count_of(lines_); ++i) {
-    flat_ = lines_[i] == lines_[0] + i * run.count * run.step;
-  }
-  if (flat_) {
-    line_length_ = run.count = pixel_count_;
-    lines_.resize(1);
-  }
-}
-
-template <class T>
-const std::vector<Index>& Reader<T>::pixel_offsets() {
-  if (!pixels_.empty()) return pixels_;
-  pixels_.resize(pixel_count_);
-  Index* pixels = pixels_.data();
-  for_each_run([&](Index offset, const Run& run, Index pixel) {
-    const Index step = offset == kZeros ? 0 : run.step;
-    for (Index i = 0, count = run.count; i < count; ++i) pixels[pixel + i] = offset + i * step;
-  });
-  return pixels_;
+  kernels<MoveKernels<T>>().gather(job);
 }
 
 template <class T>
@@ -144,49 +30,37 @@ const T* Reader<T>::flat_start(Index channel) const {
 
 template <class T>
 void Reader<T>::gather_planes(Range channels, T* tile, Index pitch) {
-  move_.gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
-                .dtype = tensor_.dtype,
-                .lines = lines_.data(),
-                .line_count = count_of(lines_),
-                .runs = runs_.data(),
-                .run_count = count_of(runs_),
-                .target = tile,
-                .target_line = line_length_,
-                .planes = channels.count,
-                .source_plane = tensor_.channel_stride,
-                .target_plane = pitch});
+  gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
+          .dtype = tensor_.dtype,
+          .lines = lines_.data(),
+          .line_count = count_of(lines_),
+          .runs = runs_.data(),
+          .run_count = count_of(runs_),
+          .target = tile,
+          .target_line = line_length_,
+          .planes = channels.count,
+          .source_plane = tensor_.channel_stride,
+          .target_plane = pitch});
 }
 
 template <class T>
 void Reader<T>::gather_pixels(Range channels, T* tile, Index pitch, Index padded_count) {
   const Run runs[] = {{0, tensor_.channel_stride, channels.count},
                       {kZeros, 0, padded_count - channels.count}};
-  move_.gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
-                .dtype = tensor_.dtype,
-                .lines = pixel_offsets().data(),
-                .line_count = pixel_count_,
-                .runs = runs,
-                .run_count = runs[1].count > 0 ? 2 : 1,
-                .target = tile,
-                .target_line = pitch});
+  gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
+          .dtype = tensor_.dtype,
+          .lines = pixel_offsets().data(),
+          .line_count = pixel_count_,
+          .runs = runs,
+          .run_count = runs[1].count > 0 ? 2 : 1,
+          .target = tile,
+          .target_line = pitch});
 }
 
 template <class T>
 void Reader<T>::quantize(T* tile, Index lines, Index length, Index pitch) const {
   for (Index i = 0; layer_.log_quantize && i < lines; ++i, tile += pitch) {
     kernels<QuantizeKernels<T>>().log_quantize(tile, length, tile, kNoMinExponent, 0);
-  }
-}
-
-template <class T>
-template <class Body>
-void Reader<T>::for_each_run(const Body& body) const {
-  Index pixel = 0;
-  for (const Index line : lines_) {
-    for (const Run& run : runs_) {
-      body(line == kZeros || run.offset == kZeros ? kZeros : line + run.offset, run, pixel);
-      pixel += run.count;
-    }
   }
 }
 
@@ -207,17 +81,17 @@ bool Reader<T>::transpose_to_planes(Range channels, T* tile, Index pitch) const 
                            .target_pitch = pitch});
     }
     const Run zeros{kZeros, 0, run.count};
-    move_.gather({.source = first,
-                  .dtype = tensor_.dtype,
-                  .lines = &offset,
-                  .line_count = 1,
-                  .runs = &zeros,
-                  .run_count = 1,
-                  .target = tile + pixel,
-                  .target_line = 0,
-                  .planes = channels.count,
-                  .source_plane = 0,
-                  .target_plane = pitch});
+    gather({.source = first,
+            .dtype = tensor_.dtype,
+            .lines = &offset,
+            .line_count = 1,
+            .runs = &zeros,
+            .run_count = 1,
+            .target = tile + pixel,
+            .target_line = 0,
+            .planes = channels.count,
+            .source_plane = 0,
+            .target_plane = pitch});
   });
   return true;
 }
@@ -330,14 +204,14 @@ Tile<T> Reader<T>::read_rows(Range channels, T* tile) {
       row_runs_.push_back({run.offset + i * run.step, 1, is_one_piece ? run.count * pitch : pitch});
     }
   }
-  move_.gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
-                .dtype = tensor_.dtype,
-                .lines = lines_.data(),
-                .line_count = count_of(lines_),
-                .runs = row_runs_.data(),
-                .run_count = count_of(row_runs_),
-                .target = tile,
-                .target_line = line_length_ * pitch});
+  gather({.source = tensor_.at(channels.begin * tensor_.channel_stride),
+          .dtype = tensor_.dtype,
+          .lines = lines_.data(),
+          .line_count = count_of(lines_),
+          .runs = row_runs_.data(),
+          .run_count = count_of(row_runs_),
+          .target = tile,
+          .target_line = line_length_ * pitch});
   quantize(tile, 1, pixel_count_ * pitch, 0);
   return {tile, pitch, 1};
 }

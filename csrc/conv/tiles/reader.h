@@ -4,8 +4,7 @@
 
 #include <vector>
 
-#include "conv/tiles/sweep.h"
-#include "kernels/move.h"
+#include "conv/tiles/pixel_runs.h"
 
 namespace convops::cpu {
 
@@ -40,16 +39,9 @@ void gather_panels(const void* source, DType dtype, const Index* lines, Index li
 }
 
 template <class T>
-class Reader {
+class Reader : public PixelRuns {
  public:
   Reader(const Layer& layer, const Tensor& tensor);
-
-  // Chooses the pixels to read: the source's window for a box, or a box of the target, which reads
-  // as zero where it overhangs.
-  void aim_at_window(const Sweep& sweep, const Box& box);
-  void aim_at_target(const Box& box);
-  // Only the positions of the window that lie in `part` along one axis.
-  void aim_at_window(const Sweep& sweep, const Box& box, int axis, Range part);
 
   // Each channel becomes a plane, or each pixel a line that is filled with zeros to whole vectors.
   Tile<T> read_planes(Range channels, T* tile, Index pitch);
@@ -66,17 +58,10 @@ class Reader {
   Tile<T> view_planes(Range channels, T* tile, Index pitch);
   Tile<T> view_pixels(Range channels, T* tile, Index pitch);
 
-  // Where each pixel's first channel lies in the operand, or kZeros.
-  const std::vector<Index>& pixel_offsets();
-
  private:
-  void add_runs(const Axis& axis, Index length, const Stretch& stretch, Index stride);
-  void finish_axis(int a);
+  void gather(const Gather<T>& job) const;
   void gather_planes(Range channels, T* tile, Index pitch);
   void gather_pixels(Range channels, T* tile, Index pitch, Index padded_count);
-  // Calls `body(offset or kZeros, run, pixel)` for each run of each line.
-  template <class Body>
-  void for_each_run(const Body& body) const;
   // These transpose straight from the operand, and return false where that cannot be done or would
   // not pay.
   bool transpose_to_planes(Range channels, T* tile, Index pitch) const;
@@ -85,14 +70,26 @@ class Reader {
   bool is_flat() const { return flat_ && tensor_.holds<T>(); }
   const T* flat_start(Index channel) const;
 
-  const Layer& layer_;
-  const Tensor& tensor_;
-  const MoveKernels<T>& move_;
   const Index lanes_;
-  std::vector<Index> lines_, pixels_, positions_;
-  std::vector<Run> runs_, row_runs_;
-  Index line_length_ = 0, pixel_count_ = 0;
-  bool flat_ = false;  // one run, and no padding
+  std::vector<Run> row_runs_;
+};
+
+// For a layer in words, which are what its ranges of channels count. Whatever fills the spare bytes
+// of a group's last word meets weights of zero.
+template <IsWord Word>
+class Reader<Word> : public PixelRuns {
+ public:
+  using PixelRuns::PixelRuns;
+
+  Tile<Word> read_planes(Range words, Word* tile, Index pitch) const;
+  Tile<Word> read_pixels(Range words, Word* tile, Index pitch) const;
+  Tile<Word> read_rows(Range words, Word* tile) const {
+    return read_pixels(words, tile, words.count);
+  }
+
+ private:
+  // The channels of the source that some words of one group hold.
+  Range channels_of(Range words) const;
 };
 
 }  // namespace convops::cpu

@@ -33,7 +33,7 @@ Point TileLayout::phase_strides(const Sweep& sweep) const {
 
 template <class Sum>
 Writer<Sum>::Writer(const Layer& layer, const Sweep& sweep, const TileLayout& layout)
-    : sweep_(sweep), layer_(layer), layout_(layout), move_(kernels<MoveKernels<Sum>>()) {}
+    : sweep_(sweep), layer_(layer), layout_(layout) {}
 
 template <class Sum>
 void Writer<Sum>::aim(const Box& steps) {
@@ -70,32 +70,57 @@ void Writer<Sum>::aim(const Box& steps) {
   tile_lines_.resize(1);
 }
 
-// Value i is of channel `channel + i * channel_step`.
-template <class Sum>
-void Writer<Sum>::rescale(Sum* values, Index count, Index channel, Index channel_step) const {
-  const Sum *scale = static_cast<const Sum*>(layer_.scale),
-            *shift = static_cast<const Sum*>(layer_.shift);
-  kernels<RowKernels<Sum>>().rescale(values, count, scale + channel,
-                                     shift != nullptr ? shift + channel : nullptr, channel_step);
-}
-
 // A clamp is left to the kernel that stores, which adds the residual first.
 template <class Sum>
 void Writer<Sum>::activate(Sum* tile, Index count) const {
-  if (traits_of(layer_.activation).is_clamp) return;
-  kernels<RowKernels<Sum>>().activate(tile, count, layer_.activation);
+  if constexpr (std::is_floating_point_v<Sum>) {
+    if (traits_of(layer_.activation).is_clamp) return;
+    kernels<RowKernels<Sum>>().activate(tile, count, layer_.activation);
+  }
 }
 
 template <class Sum>
-void Writer<Sum>::scatter(Scatter<Sum> job, const std::vector<Index>& lines, Index channel) {
-  const Index offset = channel * layer_.target.channel_stride;
-  job.target = layer_.target.at(offset);
-  job.dtype = layer_.target.dtype;
+void Writer<Sum>::scatter(Scatter<Sum> job, const std::vector<Index>& lines, Index channel,
+                          Lines kind) const {
   job.target_lines = lines.data();
   job.line_count = count_of(lines);
-  job.finish = residual_and_clamp<Sum>(layer_, offset);
-  job.accumulate = layer_.accumulate;
-  move_.scatter(job);
+  if (layer_.is_eight_bit()) return rescale(job, channel, kind);
+  if constexpr (std::is_floating_point_v<Sum>) {
+    const Index offset = channel * layer_.target.channel_stride;
+    job.target = layer_.target.at(offset);
+    job.dtype = layer_.target.dtype;
+    job.finish = residual_and_clamp<Sum>(layer_, offset);
+    job.accumulate = layer_.accumulate;
+    kernels<MoveKernels<Sum>>().scatter(job);
+  }
+}
+
+// The phases of a line are written one by one.
+template <class Sum>
+void Writer<Sum>::rescale(const Scatter<Sum>& job, Index channel, Lines kind) const {
+  const auto* residual = static_cast<const char*>(layer_.residual);
+  for (Index phase = 0; phase < lesser(job.phases, job.length); ++phase) {
+    const Index offset = channel * layer_.target.channel_stride + phase * job.target_step;
+    kernels<RescaleKernels<Sum>>().rescale(
+        {.sums = job.source + phase * job.phase_pitch,
+         .sum_lines = job.source_lines,
+         .target = layer_.target.at(offset),
+         .dtype = layer_.target.dtype,
+         .target_lines = job.target_lines,
+         .line_count = job.line_count,
+         .length = ceil_div(job.length - phase, job.phases),
+         .target_step = job.target_step * job.phases,
+         .planes = job.planes,
+         .sum_plane = job.source_plane,
+         .target_plane = job.target_plane,
+         .channel = channel,
+         .runs_along_channels = kind == along_channels,
+         .residual =
+             residual != nullptr ? residual + offset * item_size(layer_.residual_dtype) : nullptr,
+         .residual_dtype = layer_.residual_dtype,
+         .accumulate = layer_.accumulate},
+        layer_.rescaling);
+  }
 }
 
 template <class Sum>
@@ -110,15 +135,16 @@ void Writer<Sum>::scatter_planes(Range channels, const Sum* tile, Index pitch) {
            .target_plane = layer_.target.channel_stride,
            .phases = line_phases_,
            .phase_pitch = layout_.phase_pitch},
-          target_lines_, channels.begin);
+          target_lines_, channels.begin, in_planes);
 }
 
 template <class Sum>
 void Writer<Sum>::scatter_pixels(Range channels, const Sum* tile, Index pitch) {
-  // Pixels that follow each other on both sides are one line.
+  // Pixels that follow each other on both sides are one line, unless each channel has a scale.
   const Tensor& target = layer_.target;
   const bool dense = pitch == channels.count && target.channel_stride == 1 &&
-                     target.strides[layer_.inner()] == pitch && line_phases_ == 1;
+                     target.strides[layer_.inner()] == pitch && line_phases_ == 1 &&
+                     !layer_.is_eight_bit();
   const Index pixels = dense ? line_length_ : 1;
   if (const Range key{pitch, pixels}; key != pixel_lines_are_for_) {
     pixel_lines_are_for_ = key;
@@ -135,14 +161,11 @@ void Writer<Sum>::scatter_pixels(Range channels, const Sum* tile, Index pitch) {
            .source_lines = pixel_sources_.data(),
            .length = pixels * channels.count,
            .target_step = target.channel_stride},
-          pixel_targets_, channels.begin);
+          pixel_targets_, channels.begin, along_channels);
 }
 
 template <class Sum>
 void Writer<Sum>::write_planes(Range channels, Sum* tile, Index pitch) {
-  for (Index c = 0; layer_.scale != nullptr && c < channels.count; ++c) {
-    rescale(tile + c * pitch, layout_.pixels, channels.begin + c, 0);
-  }
   activate(tile, channels.count * pitch);
   if (!layer_.target.interleaved) return scatter_planes(channels, tile, pitch);
   const Index block = lesser(channels.count, 2 * kCacheLine / sizeof(Sum));
@@ -161,9 +184,6 @@ void Writer<Sum>::write_planes(Range channels, Sum* tile, Index pitch) {
 
 template <class Sum>
 void Writer<Sum>::write_pixels(Range channels, Sum* tile, Index pitch) {
-  for (Index i = 0; layer_.scale != nullptr && i < layout_.pixels; ++i) {
-    rescale(tile + i * pitch, channels.count, channels.begin, 1);
-  }
   activate(tile, layout_.pixels * pitch);
   if (layer_.target.interleaved) return scatter_pixels(channels, tile, pitch);
   const Index block = kCacheLine / sizeof(Sum), plane = spread_pitch<Sum>(layout_.pixels, 1);
@@ -182,5 +202,6 @@ void Writer<Sum>::write_pixels(Range channels, Sum* tile, Index pitch) {
 
 template class Writer<float>;
 template class Writer<double>;
+template class Writer<WordSum>;
 
 }  // namespace convops::cpu

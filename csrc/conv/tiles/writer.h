@@ -42,14 +42,14 @@ class Writer {
  private:
   void scatter_planes(Range channels, const Sum* tile, Index pitch);
   void scatter_pixels(Range channels, const Sum* tile, Index pitch);
-  void scatter(Scatter<Sum> job, const std::vector<Index>& lines, Index channel);
-  void rescale(Sum* values, Index count, Index channel, Index channel_step) const;
+  enum Lines { in_planes, along_channels };
+  void scatter(Scatter<Sum> job, const std::vector<Index>& lines, Index channel, Lines kind) const;
+  void rescale(const Scatter<Sum>& job, Index channel, Lines kind) const;
   void activate(Sum* tile, Index count) const;
 
   const Sweep& sweep_;
   const Layer& layer_;
   const TileLayout layout_;
-  const MoveKernels<Sum>& move_;
   // Where each row of the box starts, and for an interleaved target each piece of one.
   std::vector<Index> tile_lines_, target_lines_;
   std::vector<Index> pixel_sources_, pixel_targets_;

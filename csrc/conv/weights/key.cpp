@@ -17,7 +17,7 @@ FormKey start_key(FormKind kind, const Layer& layer) {
   };
   add_axis(layer.groups, stored.group_stride);
   add_axis(layer.target_channels, stored.target_stride);
-  add_axis(layer.source_channels, stored.source_stride);
+  add_axis(layer.stored_sources(), stored.source_stride);
   // Axes of one tap come and go with the batch size and the memory order.
   for (int a = 0; a < layer.rank; ++a) {
     if (layer.axes[a].taps > 1) add_axis(layer.axes[a].taps, stored.strides[a]);

@@ -194,8 +194,13 @@ class Worker {
         });
       }
       const Range channels = span_of(task.groups, targets, layer_.target_channels);
-      if (!collect(channels) || faint_.any(task.groups, {box.begin[0], box.size[0]})) {
-        repair(layer_, sweep_, layout_, faint_, box, task.groups, targets, tile_.data(), pitch_);
+      Sum probe[kCacheLine / sizeof(Sum)] = {};
+      collect(channels, probe);
+      if constexpr (std::is_floating_point_v<Sum>) {
+        if (!kernels<RowKernels<Sum>>().all_finite(probe, registers_.lanes) ||
+            faint_.any(task.groups, {box.begin[0], box.size[0]})) {
+          repair(layer_, sweep_, layout_, faint_, box, task.groups, targets, tile_.data(), pitch_);
+        }
       }
       writer_.write_pixels(channels, tile_.data(), pitch_);
     });
@@ -233,7 +238,10 @@ class Worker {
     sources = Range::part(wraps ? 0 : sources.end() / depth, depth, layer_.source_channels);
     targets = Range::part(targets.begin / width + wraps, width, layer_.target_channels);
     const Array panel = filter_array(layer_.slice_channels(group, targets.begin, targets.count));
-    return stream_.aim(panel.slice(layer_.transposed() ? 0 : 1, sources.begin, sources.count),
+    const Index first = sources.begin * layer_.channels_per_word;
+    const Index count =
+        lesser(sources.count * layer_.channels_per_word, layer_.stored_sources() - first);
+    return stream_.aim(panel.slice(layer_.transposed() ? 0 : 1, first, count),
                        work_of_block(point_pitch));
   }
 
@@ -261,7 +269,7 @@ class Worker {
                              .b = other.first_point * point_pitch,
                              .depth = sources.count});
       }
-      kernels<ProductKernels<Data, Weight, Sum>>().outer(
+      product_kernels<Types>().outer(
           {.a = inputs.data + g * layer_.source_channels + sources.begin,
            .a_rows = inputs.starts.data(),
            .a_step = 1,
@@ -283,10 +291,9 @@ class Worker {
     }
   }
 
-  // Returns whether all the results are finite.
-  bool collect(Range channels) {
+  // The vector `probe` turns NaN unless all the results are finite.
+  void collect(Range channels, Sum* probe) {
     const Sum* bias = static_cast<const Sum*>(layer_.bias);
-    Sum probe[kCacheLine / sizeof(Sum)] = {};
     for (Index i = 0; i < count_of(tiling_.pieces); ++i) {
       const Piece& piece = tiling_.pieces[i];
       if (piece.same_target != i) continue;
@@ -298,7 +305,6 @@ class Worker {
            .bias = bias != nullptr ? bias + channels.begin : nullptr,
            .probe = probe});
     }
-    return kernels<RowKernels<Sum>>().all_finite(probe, registers_.lanes);
   }
 
   const Layer& layer_;
@@ -329,7 +335,9 @@ class Worker {
 }  // namespace
 
 SchedulePtr schedule_winograd(const Layer& layer, int points, double cycles) {
-  return make_schedule<Winograd>(layer, cycles, WinogradShape(layer, points));
+  const WinogradShape shape(layer, points);
+  if (!layer.is_in_words()) return make_schedule<Winograd>(layer, cycles, shape);
+  return std::make_unique<Winograd<WordArithmetic<Pair>>>(layer, cycles, shape);
 }
 
 }  // namespace convops::cpu

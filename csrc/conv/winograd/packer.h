@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "conv/weights/layout.h"
-#include "conv/weights/packer.h"
+#include "conv/weights/word_packer.h"
 #include "conv/winograd/tiling.h"
 #include "conv/winograd/transform.h"
 

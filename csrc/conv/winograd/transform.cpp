@@ -1,14 +1,29 @@
 #include "conv/winograd/transform.h"
 
+#include <bit>
+
 #include "core/isa.h"
+#include "kernels/integer_points.h"
 
 namespace convops::cpu {
+
+ExactDivisor divisor_of_tile(const Point& points, int rank) {
+  std::uint32_t denominator = 1;
+  for (int a = 0; a < rank; ++a) denominator *= integer_points::kDenominators[points[a]];
+  const int shift = std::countr_zero(denominator);
+  // Each of Newton's steps doubles the bits that are right.
+  const std::uint32_t odd = denominator >> shift;
+  std::uint32_t inverse = 1;
+  while (inverse * odd != 1) inverse *= 2 - inverse * odd;
+  return {inverse, shift};
+}
 
 template <class T>
 TileTransform<T>::TileTransform(Kind kind, int rank, const Grid& from, const Grid& to,
                                 Index lanes) {
   const auto& table = kernels<WinogradKernels<T>>();
   const Point& points = kind == collect ? from.size : to.size;
+  if (std::is_integral_v<T>) divisor_ = divisor_of_tile(points, rank);
   int axes[kMaxTransformedAxes] = {};
   for (int a = 0; a < rank; ++a) {
     if (points[a] > 1) axes[stage_count_++] = a;
@@ -61,7 +76,8 @@ void TileTransform<T>::run(Tiles<const T*> source, Tiles<T*> target, Index count
                  .width = width,
                  .add = ending.add,
                  .bias = ending.bias,
-                 .probe = ending.probe});
+                 .probe = ending.probe,
+                 .divisor = divisor_});
     return;
   }
   for (Index tile = 0; tile < count; ++tile) {
@@ -90,12 +106,15 @@ void TileTransform<T>::run(Tiles<const T*> source, Tiles<T*> target, Index count
                    .width = strip,
                    .add = ending.add,
                    .bias = ending.bias != nullptr ? ending.bias + c : nullptr,
-                   .probe = ending.probe});
+                   .probe = ending.probe,
+                   .divisor = divisor_});
     }
   }
 }
 
 template class TileTransform<float>;
 template class TileTransform<double>;
+template class TileTransform<Pair>;
+template class TileTransform<WordSum>;
 
 }  // namespace convops::cpu

@@ -10,6 +10,9 @@ namespace convops::cpu {
 
 constexpr int kMaxTransformedAxes = 3;
 
+// The denominator of an integer tile with so many points along each axis.
+ExactDivisor divisor_of_tile(const Point& points, int rank);
+
 template <class T>
 class TileTransform {
  public:
@@ -53,6 +56,7 @@ class TileTransform {
   int stage_count_ = 0;
   Index strip_ = 0;        // the channels that pass through L1 together
   Index second_half_ = 0;  // of the working memory
+  ExactDivisor divisor_;   // of the integers that `collect` gives
 };
 
 }  // namespace convops::cpu

@@ -7,6 +7,7 @@
 #include "conv/weights/split.h"
 #include "conv/winograd/blocking.h"
 #include "conv/winograd/transform.h"
+#include "kernels/integer_points.h"
 
 namespace convops::cpu {
 namespace {
@@ -31,7 +32,30 @@ double typical_error(const WinogradShape& shape, double chain) {
   return shape.error_gain * kErrorOfOneRounding * std::sqrt(chain + kRoundingsInTransforms);
 }
 
+// Whether, for any values, the points of a layer in pairs fit int16, and its sums have room for the
+// bits that their denominator costs. Shorter runs of taps have smaller gains.
+bool is_exact(const Layer& layer, const WinogradShape& shape) {
+  using namespace integer_points;
+  constexpr Index kDataRange = 255;
+  Gain data{1, 1};
+  Index weights = layer.filter.reach();
+  Point points = {};
+  for (int a = 0; a < layer.rank; ++a) {
+    const int taps = static_cast<int>(shape.longest[a]);
+    const int n = points[a] = shape.tile[a] + taps - 1;
+    const Gain gain = gain_of(spread, n, n);
+    data = {data.magnitudes * gain.magnitudes, data.sum * gain.sum};
+    weights *= gain_of(evaluate, n, taps).magnitudes;
+  }
+  // The data lies in one range that holds 0, so only the entries of one sign can meet its far end.
+  const Index largest_point = kDataRange * (data.magnitudes + data.sum) / 2;
+  return largest_point <= INT16_MAX && weights <= INT16_MAX &&
+         longest_sum(layer) * kDataRange * layer.filter.reach() <= INT32_MAX >>
+             divisor_of_tile(points, layer.rank).shift;
+}
+
 bool is_accurate(const Layer& layer, const WinogradShape& shape) {
+  if (layer.is_in_words()) return is_exact(layer, shape);
   return layer.arithmetic != DType::f32 ||
          typical_error(shape, longest_chain(layer, shape)) <= kFloat32ErrorBudget;
 }

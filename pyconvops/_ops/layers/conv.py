@@ -1,6 +1,7 @@
 """The arguments of conv and deconv, checked and resolved into layers."""
 
 from dataclasses import dataclass, replace
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from ..._arrays.device import Device
@@ -89,6 +90,15 @@ class ConvLayer(Layer):
 
 class DeconvLayer(ConvLayer):
     """A convolution with the roles of x and y exchanged."""
+
+    w_output_axis = 1
+
+    @property
+    def longest_sum(self) -> int:
+        """The taps are shared among the phases of the stride."""
+        axes = zip(self.w_shape[2:], self.window.stride, self.window.dilation, strict=True)
+        taps = (-(-length * gcd(stride, dilation) // stride) for length, stride, dilation in axes)
+        return self.w_shape[0] // self.problem.groups * prod(taps)
 
     def kernel(
         self,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from math import prod
 from typing import ClassVar, NamedTuple
 
 from ..._arrays.device import Device
@@ -51,6 +52,7 @@ class Layer:
     """A convolution. Deconvolution and linear map their passes onto its three."""
 
     has_spatial_axes: ClassVar[bool] = True
+    w_output_axis: ClassVar[int] = 0  # along which the weights have their output channels
 
     name: str
     x_shape: Shape
@@ -73,6 +75,11 @@ class Layer:
     @property
     def b_shape(self) -> Shape:
         return (self.y_shape[self.channel_axis],)
+
+    @property
+    def longest_sum(self) -> int:
+        """The most products that one output has."""
+        return prod(self.w_shape[1:])
 
     @property
     def flattens_images(self) -> bool:
@@ -101,9 +108,14 @@ class Layer:
     ) -> Kernel:
         """A pass on real arrays, as ``kernel(result, first, second, bias=None, residual=None)``.
 
-        On the CPU it keeps its plan from one call to the next.
+        On the CPU it keeps its plan from one call to the next. That of an eight-bit layer takes
+        all the fields of `Int8Operands` after the result.
         """
-        kernel: Kernel = device.kernels.conv_kernel(
+        kernel: Kernel
+        if is_integer(self.arithmetic):
+            kernel = device.kernels.int8_kernel(self.problem, which, activation, shared_weights)
+            return kernel
+        kernel = device.kernels.conv_kernel(
             self.problem, which, activation, accumulate, shared_weights
         )
         return kernel

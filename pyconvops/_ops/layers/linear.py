@@ -81,12 +81,13 @@ class LinearLayer(Layer):
         second: Array,
         bias: Array = None,
         residual: Array = None,
+        *quantizations: Array,
     ) -> None:
         arrays = list(zip(which.roles, (result, first, second), strict=True))
         if residual is not None:
             arrays.append((which.roles[0], residual))
         view, first, second, *residuals = self._views(device, arrays)
-        kernel(view, first, second, bias, *residuals)
+        kernel(view, first, second, bias, residuals[0] if residuals else None, *quantizations)
         # With too many axes for a convolution, the matrix that was written may be a copy.
         if self._has_too_many_axes and device.address(view) != device.address(result):
             device.copy(view.reshape(result.shape), result)

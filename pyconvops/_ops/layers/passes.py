@@ -20,8 +20,8 @@ from .layer import Layer, Pass
 class ConstantWeights:
     """Weights that never change, with the forms in which the CPU's plans have packed them."""
 
-    def __init__(self, array: Array) -> None:
-        self.array, self.packed = array, SharedWeights()
+    def __init__(self, array: Array, zero_point: Array = None) -> None:
+        self.array, self.zero_point, self.packed = array, zero_point, SharedWeights()
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ class DataPass(PassOp):
     # These two are the compiler's. A residual is the last operand.
     has_residual: bool = False
     constant_weights: ConstantWeights | None = field(default=None, compare=False)
+
+    @property
+    def packed_operands(self) -> tuple[int, ...]:
+        """Those that packed weights are made of, the weights first."""
+        return (1,)
 
     @property
     def shared_weights(self) -> SharedWeights | None:

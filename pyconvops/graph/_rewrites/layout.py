@@ -3,7 +3,8 @@
 from ..._arrays.devices import HOST
 from ..._arrays.specs import Spec
 from ..._ops.copies import Copy
-from ..._ops.layers.passes import Forward
+from ..._ops.layers.layer import Pass
+from ..._ops.layers.passes import DataPass
 from ..._ops.nodes import Node, copy_node
 from ..._ops.op import Op
 from .._costs import estimate_cycles
@@ -51,7 +52,7 @@ class _Reordering:
         return self._channels_last if len(orders) > 1 else True in orders
 
     def _operand(self, op: Op, index: int, x: Node, result_ndim: int, result_last: bool) -> Node:
-        if isinstance(op, Forward) and index == 0 and x.spec.is_dense and _has_few_channels(x, op):
+        if isinstance(op, DataPass) and index == 0 and x.spec.is_dense and _has_few_channels(x, op):
             return x
         if op.is_image(index):
             return self._converted(x, self._channels_last)
@@ -79,9 +80,9 @@ class _Reordering:
         return copies[spec]
 
 
-def _has_few_channels(x: Node, op: Forward) -> bool:
+def _has_few_channels(x: Node, op: DataPass) -> bool:
     """Such as a photograph's, which a layer copies into its windows as fast from either order."""
-    is_dense_layer = op.makes_image and op.layer.problem.groups == 1
+    is_dense_layer = op.computes is Pass.FORWARD and op.makes_image and op.layer.problem.groups == 1
     return is_dense_layer and x.spec.device is HOST and x.shape[1] < _FEWEST_INTERLEAVED
 
 

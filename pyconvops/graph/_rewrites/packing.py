@@ -16,11 +16,12 @@ from .._graph import Graph
 def pack(graph: Graph, constants: ConstantPool) -> Graph:
     def rule(_: Node, node: Node) -> Node:
         op = node.op
-        if not (isinstance(op, DataPass) and node.operands[1].is_constant):
+        if not isinstance(op, DataPass) or op.layer.is_complex or node.spec.device is not HOST:
             return node
-        if op.layer.is_complex or node.spec.device is not HOST:
+        packed = [node.operands[i] for i in op.packed_operands]
+        if not all(x.is_constant for x in packed):
             return node
-        weights = constants.weights(node.operands[1].constant)
+        weights = constants.weights(*(x.constant for x in packed))
         return Node(node.spec, replace(op, constant_weights=weights), node.operands)
 
     return graph.rewrite(rule)

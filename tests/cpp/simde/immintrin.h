@@ -6,9 +6,14 @@
 #include <simde/x86/avx512/setzero.h>  // which insert.h forgets
 
 #include <simde/x86/avx2.h>
+#include <simde/x86/avx512/adds.h>
 #include <simde/x86/avx512/cast.h>
+#include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/dpwssd.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/insert.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/packs.h>
 #include <simde/x86/fma.h>
 
 // SIMDe 0.7 lacks the rest, or reads the lanes that are masked off. The hardware touches none.
@@ -48,7 +53,22 @@ template <class V>
   return v;
 }
 
+[[gnu::noinline]] inline __m512i nearest_integers(__m512 v) {
+  int integers[16] __attribute__((aligned(64)));
+  for (int i = 0; i < 16; ++i) {
+    const bool fits = v[i] >= -0x1p31F && v[i] < 0x1p31F;
+    integers[i] = fits ? static_cast<int>(__builtin_nearbyintf(v[i])) : INT32_MIN;
+  }
+  return __builtin_bit_cast(__m512i, integers);
+}
+
 }  // namespace convops::CONVOPS_ISA::emulated
+
+#undef _mm512_madd_epi16  // whose alias has the wrong arguments
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#define _mm512_maskz_cvtps_epi32(all, v) emulated::nearest_integers(v)
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
 
 #undef _mm512_maskz_sqrt_ps
 #undef _mm512_maskz_sqrt_pd

@@ -36,7 +36,6 @@ std::string describe(const ConvCase& c) {
   s += text("\n     arithmetic=", name(c.arithmetic), " x=", describe(c.x), " w=", describe(c.w),
             " y=", describe(c.y), " data=", kData[static_cast<int>(c.data)]);
   if (c.bias) s += " bias=" + describe(*c.bias);
-  if (c.scale) s += " scale=" + describe(*c.scale);
   if (c.residual) s += " residual=" + describe(*c.residual);
   if (c.activation.kind != Activation::none)
     s += text(" activation=", traits_of(c.activation).name);
@@ -170,7 +169,6 @@ class PassCheck {
         return operand->tensor.array();
       };
       if (case_.bias) epilogue_.bias = add(bias_, {result_.shape[1]}, *case_.bias);
-      if (case_.scale) epilogue_.scale = add(scales_, {result_.shape[1]}, *case_.scale);
       if (case_.residual) epilogue_.residual = add(residual_, result_.shape, *case_.residual);
       epilogue_.activation = case_.activation;
     }
@@ -180,15 +178,9 @@ class PassCheck {
     for (Index i = 0; i < std::ssize(sums); ++i) {
       double& sum = sums[i];
       if (std::isfinite(sum)) scale_ = std::max(scale_, std::abs(sum));
-      if (scales_) sum *= scales_->values[index_along(result_, 1, i)];
       if (bias_) sum += bias_->values[index_along(result_, 1, i)];
       if (residual_) sum += residual_->values[i];
       sum = activated(sum, epilogue_.activation) + (case_.accumulate ? result_.values[i] : 0);
-    }
-    if (scales_) {
-      double largest = 1;
-      for (const double factor : scales_->values) largest = std::max(largest, std::abs(factor));
-      scale_ *= largest;
     }
     expected_ = std::move(sums);
   }
@@ -262,7 +254,7 @@ class PassCheck {
   Random random_;
   Operand x_, w_, y_;
   Operand &result_, &data_, &weights_;  // the roles that x, w and y play in this pass
-  std::optional<Operand> bias_, residual_, scales_;
+  std::optional<Operand> bias_, residual_;
   Epilogue epilogue_;
   std::optional<Values> expected_;
   double scale_ = 0;

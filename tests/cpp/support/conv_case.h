@@ -29,7 +29,7 @@ struct ConvCase {
   bool log_quantize = false;
 
   // Each pass takes the parts of the epilogue that it can.
-  std::optional<Storage> bias, residual, scale;
+  std::optional<Storage> bias, residual;
   Activation activation;
   bool accumulate = false;
 

@@ -1,0 +1,74 @@
+#include "conv/tiles/reader.h"
+#include "core/isa.h"
+#include "core/scratch.h"
+
+namespace convops::cpu {
+
+template <IsWord Word>
+Range Reader<Word>::channels_of(Range words) const {
+  const Index group = words.begin / layer_.source_channels;
+  const Index first = words.begin % layer_.source_channels * kChannelsIn<Word>;
+  return {group * layer_.stored_channels + first,
+          lesser(words.count * kChannelsIn<Word>, layer_.stored_channels - first)};
+}
+
+template <IsWord Word>
+Tile<Word> Reader<Word>::read_planes(Range words, Word* tile, Index pitch) const {
+  for (Index i = 0; i < words.count; ++i) {
+    const Range channels = channels_of({words.begin + i, 1});
+    kernels<ByteGatherKernels<Word>>().gather(
+        {.source = tensor_.at(channels.begin * tensor_.channel_stride),
+         .dtype = tensor_.dtype,
+         .lines = lines_.data(),
+         .line_count = count_of(lines_),
+         .runs = runs_.data(),
+         .run_count = count_of(runs_),
+         .target = tile + i * pitch,
+         .target_line = line_length_},
+        bytes_, channels.count, tensor_.channel_stride);
+  }
+  return {tile, 1, pitch};
+}
+
+template <IsWord Word>
+Tile<Word> Reader<Word>::read_pixels(Range words, Word* tile, Index pitch) const {
+  if (!tensor_.interleaved && tensor_.channel_stride != 1) {
+    const Index block = lesser(words.count, kCacheLine / sizeof(Word));
+    const Index plane = spread_pitch<Word>(pixel_count_, 1);
+    const Scratch<Word> buffer(block * plane);
+    for_each_part(words, block, [&](Range part) {
+      read_planes(part, buffer.data(), plane);
+      transpose<Word>({.source = buffer.data(),
+                       .source_pitch = plane,
+                       .rows = part.count,
+                       .columns = pixel_count_,
+                       .target = tile + part.begin - words.begin,
+                       .target_pitch = pitch});
+    });
+    return {tile, pitch, 1};
+  }
+  // Several groups come whole, and are as good as one if they fill their last words.
+  const Index groups = ceil_div(words.count, layer_.source_channels);
+  const bool are_ragged = layer_.stored_channels % kChannelsIn<Word> != 0;
+  const Range channels = channels_of(words);
+  kernels<ByteGatherKernels<Word>>().gather_pixels(
+      {.source =
+           static_cast<const std::uint8_t*>(tensor_.at(channels.begin * tensor_.channel_stride)),
+       .dtype = tensor_.dtype,
+       .lines = lines_.data(),
+       .line_count = count_of(lines_),
+       .runs = runs_.data(),
+       .run_count = count_of(runs_),
+       .groups = are_ragged ? groups : 1,
+       .channels = are_ragged ? channels.count : words.count * kChannelsIn<Word>,
+       .channel_stride = tensor_.channel_stride,
+       .target = tile,
+       .pitch = pitch},
+      bytes_);
+  return {tile, pitch, 1};
+}
+
+template class Reader<Pair>;
+template class Reader<Quad>;
+
+}  // namespace convops::cpu

@@ -1,0 +1,104 @@
+// How kernels turn bytes into vectors and back. For kernel files only.
+#pragma once
+
+#include "kernels/rescale.h"
+#include "kernels/store.h"
+#include "kernels/word.h"
+
+namespace convops::CONVOPS_ISA {
+
+using Ints = Vec<std::int32_t>;
+
+// One lane of T from each of so many narrower values.
+template <class T, class Narrow, int Lanes = kLanes<T>>
+CONVOPS_INLINE Vector<T, Lanes * sizeof(T)> load_widened(const void* p) {
+  Narrow values[Lanes];
+  __builtin_memcpy(values, p, sizeof values);
+  return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+    return Vector<T, Lanes * sizeof(T)>{static_cast<T>(values[I])...};
+  }(std::make_integer_sequence<int, Lanes>{});
+}
+
+// The real numbers that a vector of bytes stands for, before their scale.
+template <class T>
+CONVOPS_INLINE Vec<T> load_less_zero(const std::uint8_t* p, DType dtype, int zero_point) {
+  const auto bytes = load_widened<std::int32_t, std::uint8_t, kLanes<T>>(p);
+  return __builtin_convertvector(
+      (bytes ^ flip_between(dtype, DType::u8)) - flipped(zero_point, dtype, DType::u8), Vec<T>);
+}
+
+// The first `count` bytes of a vector, `stride` apart.
+CONVOPS_INLINE void store_bytes(std::uint8_t* p, Bytes bytes, Index count, Index stride = 1) {
+  if (stride == 1 && count == kVectorBytes) return store_as(p, bytes);
+  std::uint8_t lanes[kVectorBytes];
+  store_as(lanes, bytes);
+  if (stride != 1) {
+    for (Index i = 0; i < count; ++i) p[i * stride] = lanes[i];
+    return;
+  }
+  const std::uint8_t* rest = lanes;
+  static_for<__builtin_ctz(kVectorBytes)>([&]<int Level>() __attribute__((always_inline)) {
+    constexpr int kPiece = kVectorBytes / 2 >> Level;
+    if ((count & kPiece) == 0) return;
+    __builtin_memcpy(p, rest, kPiece);
+    p += kPiece, rest += kPiece;
+  });
+}
+
+// No value beyond this is told from it by any zero point.
+constexpr int kFarSteps = 1024;
+
+// The whole number nearest to each value, as far as kFarSteps. NaN gives 0.
+template <class T>
+CONVOPS_INLINE Vec<T> whole_steps(Vec<T> v) {
+  // Beside this number, the last place is 1: the addition does the rounding.
+  constexpr T kRounder = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;
+  v = clamp(v == v ? v : Vec<T>{}, broadcast<T>(-kFarSteps), broadcast<T>(kFarSteps));
+  return v + kRounder - kRounder;
+}
+
+// Rounds steps to bytes of either type, between two limits. It works on signed bytes, and flips
+// them last.
+class ByteRounder {
+ public:
+  CONVOPS_INLINE ByteRounder(DType dtype, int zero_point, double low, double high)
+      : offset_(broadcast(static_cast<std::int16_t>(flipped(zero_point, dtype, DType::i8)))),
+        low_(limit(low)),
+        high_(limit(high)),
+        flip_(broadcast(static_cast<std::int8_t>(flip_between(dtype, DType::i8)))) {}
+
+  // In the order of `round_to_bytes`, and for values that fit int32.
+  CONVOPS_INLINE Bytes interleaved(const Floats (&v)[4]) const {
+    return clamp(round_to_bytes(v, offset_), low_, high_) ^ flip_;
+  }
+
+  // Likewise, in the order of the values.
+  CONVOPS_INLINE Bytes operator()(const Floats (&v)[4]) const {
+    constexpr int kBlocks = kVectorBytes / 16;
+    const auto words = reinterpret_cast<Words>(interleaved(v));
+    return reinterpret_cast<Bytes>(
+        shuffle<[](int i) { return i % kBlocks * 4 + i / kBlocks; }>(words, words));
+  }
+
+  // For any values. They fill the first half of the result.
+  CONVOPS_INLINE Bytes operator()(const Doubles (&v)[4]) const {
+    float steps[4 * kLanes<float>] = {};
+    for (int i = 0; i < 4; ++i) {
+      store_as(steps + i * kLanes<double>,
+               __builtin_convertvector(whole_steps<double>(v[i]), Vector<float, kVectorBytes / 2>));
+    }
+    return (*this)({load(steps), load(steps + kLanes<float>), Floats{}, Floats{}});
+  }
+
+ private:
+  // Rounding keeps the order of values, so it does not matter which comes first.
+  CONVOPS_INLINE Bytes limit(double steps) const {
+    const Floats v = broadcast(static_cast<float>(whole_steps<double>(broadcast(steps))[0]));
+    return round_to_bytes({v, v, v, v}, offset_);
+  }
+
+  Shorts offset_;
+  Bytes low_, high_, flip_;
+};
+
+}  // namespace convops::CONVOPS_ISA

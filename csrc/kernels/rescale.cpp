@@ -1,0 +1,197 @@
+#include "kernels/rescale.h"
+
+#include <cassert>
+
+#include "kernels/bytes.h"
+#include "simd/export.h"
+
+namespace convops::CONVOPS_ISA {
+namespace {
+
+// Four vectors of values make one of bytes.
+constexpr int kBlock = 4;
+
+template <class Sum>
+using Signed = std::conditional_t<std::is_same_v<Sum, WordSum>, std::int32_t, Sum>;
+
+template <class T, class Sum>
+CONVOPS_INLINE Vec<T> load_sums(const Sum* p) {
+  Vector<Signed<Sum>, kLanes<T> * sizeof(Sum)> stored;
+  __builtin_memcpy(&stored, p, sizeof stored);
+  return __builtin_convertvector(stored, Vec<T>);
+}
+
+// Calls `body(sums, offset in the target, channel)` for each line.
+template <class Sum, class Body>
+CONVOPS_INLINE void each_line(const Rescale<Sum>& job, const Body& body) {
+  for (Index plane = 0; plane < job.planes; ++plane) {
+    for (Index line = 0; line < job.line_count; ++line) {
+      body(job.sums + plane * job.sum_plane + job.sum_lines[line],
+           plane * job.target_plane + job.target_lines[line], job.channel + plane);
+    }
+  }
+}
+
+template <class Sum>
+void store_bare_sums(const Rescale<Sum>& given) {
+  const Rescale<Sum> job = given;  // a copy, which no store can alias
+  assert(job.dtype == DType::f64 || (job.dtype == DType::i32 && !job.accumulate));
+  constexpr int n = kLanes<WordSum>;
+  const Index step = job.target_step;
+  each_line(job, [&](const Sum* sums, Index offset, Index) {
+    if (job.dtype == DType::f64) {
+      double* target = static_cast<double*>(job.target) + offset;
+      for (Index i = 0; i < job.length; ++i, target += step) {
+        *target = static_cast<Signed<Sum>>(sums[i]) + (job.accumulate ? *target : 0);
+      }
+      return;
+    }
+    std::int32_t* target = static_cast<std::int32_t*>(job.target) + offset;
+    Index i = 0;
+    for (; step == 1 && i + n <= job.length; i += n) {
+      using Given = Vector<Signed<Sum>, n * sizeof(Sum)>;
+      Given values;
+      __builtin_memcpy(&values, sums + i, sizeof values);
+      store(target + i, __builtin_convertvector(values, Ints));
+    }
+    for (; i < job.length; ++i) target[i * step] = static_cast<std::int32_t>(sums[i]);
+  });
+}
+
+// Takes blocks of sums to the target. It is made in registers, where no store can alias it.
+template <class T, class Sum>
+class Finisher {
+  using V = Vec<T>;
+  static constexpr int n = kLanes<T>;
+
+ public:
+  CONVOPS_INLINE Finisher(const Rescale<Sum>& job, const Rescaling& rescaling)
+      : job_(job),
+        how_(rescaling),
+        rounder_(job.dtype, rescaling.zero_point, rescaling.low, rescaling.high),
+        to_bytes_(item_size(job.dtype) == 1),
+        is_plain_(job.residual == nullptr && rescaling.curve.kind == Activation::none) {}
+
+  template <bool AlongChannels>
+  CONVOPS_INLINE void run() const {
+    const Index length = job_.length, step = job_.target_step;
+    each_line(job_, [&](const Sum* sums, Index offset,
+                        Index channel) __attribute__((always_inline)) {
+      const auto finish = [&]<int Vectors>(Index i, Index count) __attribute__((always_inline)) {
+        V v[kBlock] = {};
+        CONVOPS_UNROLL
+        for (int j = 0; j < Vectors; ++j) {
+          const auto of_channel = [&](const void* values) __attribute__((always_inline)) {
+            const T* first = static_cast<const T*>(values) + channel;
+            return AlongChannels ? load(first + i + j * n) : broadcast(*first);
+          };
+          v[j] =
+              fma(load_sums<T>(sums + i + j * n), of_channel(how_.scale), of_channel(how_.shift));
+        }
+        if (!is_plain_) add_and_curve<Vectors>(v, offset + i * job_.residual_step, count);
+        write<Vectors>(v, offset + i * step, count);
+      };
+      Index i = 0;
+      for (; i + kBlock * n <= length; i += kBlock * n) {
+        finish.template operator()<kBlock>(i, kBlock * n);
+      }
+      if (length - i > 2 * n) {
+        finish.template operator()<kBlock>(i, length - i);
+      } else if (length > i) {
+        finish.template operator()<2>(i, length - i);
+      }
+    });
+  }
+
+ private:
+  template <int Vectors>
+  CONVOPS_INLINE void add_and_curve(V (&v)[kBlock], Index offset, Index count) const {
+    const DType dtype = job_.residual_dtype;
+    const auto* residual = static_cast<const std::uint8_t*>(job_.residual);
+    T values[kBlock * n];
+    if (residual != nullptr && item_size(dtype) == 1) {
+      std::uint8_t copy[kBlock * n];
+      residual += offset;
+      if (job_.residual_step != 1 || count != Vectors * n) {
+        __builtin_memset(copy, 0, sizeof copy);
+        for (Index i = 0; i < count; ++i) copy[i] = residual[i * job_.residual_step];
+        residual = copy;
+      }
+      const V scale = broadcast(static_cast<T>(how_.residual_scale));
+      CONVOPS_UNROLL
+      for (int j = 0; j < Vectors; ++j) {
+        v[j] =
+            fma(load_less_zero<T>(residual + j * n, dtype, how_.residual_zero_point), scale, v[j]);
+      }
+    } else if (residual != nullptr) {
+      __builtin_memset(values, 0, sizeof values);
+      load_row(residual + offset * item_size(dtype), dtype, job_.residual_step, count, values);
+      CONVOPS_UNROLL
+      for (int j = 0; j < Vectors; ++j)
+        v[j] += load(values + j * n) * static_cast<T>(how_.residual_scale);
+    }
+    if (how_.curve.kind == Activation::none) return;
+    const Index start = 0;
+    CONVOPS_UNROLL
+    for (int j = 0; j < Vectors; ++j) store(values + j * n, v[j]);
+    activate_rows(values, &start, 1, Vectors * n, how_.curve);
+    CONVOPS_UNROLL
+    for (int j = 0; j < Vectors; ++j) {
+      v[j] = load(values + j * n) * static_cast<T>(how_.gain);
+      if (to_bytes_) v[j] = whole_steps<T>(v[j]);
+    }
+  }
+
+  template <int Vectors>
+  CONVOPS_INLINE void write(V (&v)[kBlock], Index offset, Index count) const {
+    const Index step = job_.target_step;
+    if (to_bytes_) {
+      return store_bytes(static_cast<std::uint8_t*>(job_.target) + offset, rounder_(v), count,
+                         step);
+    }
+    T values[kBlock * n];
+    const bool in_place = job_.dtype == kArithmeticType<T> && step == 1 && count == Vectors * n;
+    T* const row = in_place ? static_cast<T*>(job_.target) + offset : values;
+    const V low = broadcast(static_cast<T>(how_.low)), high = broadcast(static_cast<T>(how_.high));
+    CONVOPS_UNROLL
+    for (int j = 0; j < Vectors; ++j) store(row + j * n, clamp(v[j], low, high));
+    if (in_place) return;
+    store_row(values, count, static_cast<char*>(job_.target) + offset * item_size(job_.dtype),
+              job_.dtype, step, false);
+  }
+
+  const Rescale<Sum> job_;
+  const Rescaling how_;
+  const ByteRounder rounder_;
+  const bool to_bytes_, is_plain_;
+};
+
+template <class T, bool AlongChannels, class Sum>
+[[gnu::noinline]] void rescale_in(const Rescale<Sum>& job, const Rescaling& rescaling) {
+  Finisher<T, Sum>(job, rescaling).template run<AlongChannels>();
+}
+
+template <class Sum>
+void rescale(const Rescale<Sum>& job, const Rescaling& rescaling) {
+  assert(job.length > 0 && (job.planes == 1 || !job.runs_along_channels));
+  if (rescaling.scale == nullptr) return store_bare_sums(job);
+  assert(!job.accumulate && (is_floating(job.dtype) || item_size(job.dtype) == 1));
+  const auto in = [&]<class T>(T) {
+    job.runs_along_channels ? rescale_in<T, true>(job, rescaling)
+                            : rescale_in<T, false>(job, rescaling);
+  };
+  rescaling.real == DType::f32 ? in(float{}) : in(double{});
+}
+
+}  // namespace
+
+template <class Sum>
+static constexpr RescaleKernels<Sum> make_table(Tag<RescaleKernels<Sum>>) {
+  return {rescale<Sum>};
+}
+
+template const RescaleKernels<WordSum>& table();
+template const RescaleKernels<float>& table();
+template const RescaleKernels<double>& table();
+
+}  // namespace convops::CONVOPS_ISA

@@ -1,0 +1,50 @@
+// The epilogue of an eight-bit layer, which takes exact sums to a result of any type.
+#pragma once
+
+#include "core/activation.h"
+#include "core/array.h"
+
+namespace convops {
+
+// A sum becomes activation(sum * scale + shift + residual). The units are those of the result, so
+// for eight bits they are steps. Only a curve needs real ones, and is followed by a `gain`.
+struct Rescaling {
+  // The type of the arithmetic, and of the two arrays. With f32, every value fits an int32 on its
+  // way to eight bits.
+  DType real = DType::f32;
+  // For each channel, with spare vectors at the end. Without them the sums are stored as they are.
+  const void *scale = nullptr, *shift = nullptr;
+  double residual_scale = 1;
+  int residual_zero_point = 0;
+  double low = -__builtin_inf(), high = __builtin_inf();  // of a clamp
+  Activation curve = {};                                  // an activation that is no clamp
+  double gain = 1;
+  int zero_point = 0;
+};
+
+// Planes of lines of sums, of which whole vectors must be readable. A line either runs along the
+// channels, or lies in one, and then each plane has the next.
+template <class Sum>
+struct Rescale {
+  const Sum* sums;
+  const Index* sum_lines;
+  void* target;
+  DType dtype;
+  const Index* target_lines;
+  Index line_count, length, target_step;
+  Index planes = 1, sum_plane = 0, target_plane = 0;
+  Index channel;  // of the first sum
+  bool runs_along_channels;
+  const void* residual = nullptr;  // its lines and planes lie as the target's
+  DType residual_dtype = DType::f32;
+  Index residual_step = target_step;
+  bool accumulate = false;  // only for bare sums, into f64
+};
+
+// Sum is WordSum, or float or double with whole numbers.
+template <class Sum>
+struct RescaleKernels {
+  void (*rescale)(const Rescale<Sum>&, const Rescaling&);
+};
+
+}  // namespace convops

@@ -1,0 +1,118 @@
+#include "kernels/words/products.h"
+
+#include <cassert>
+
+#include "kernels/bytes.h"
+#include "kernels/outer.h"
+#include "kernels/words/multiply.h"
+#include "simd/export.h"
+
+namespace convops::CONVOPS_ISA {
+namespace {
+
+template <class Word>
+struct Multiplier {
+  using Element = Word;
+  using Sum = WordSum;
+
+  static constexpr int kPanelVectors = kRegisters / 8;
+
+  // Without dot products, a product needs a register of its own on its way to its sum.
+  static constexpr int tile_rows(int vectors) {
+    if (vectors == 0 || vectors > kPanelVectors + (kRegisters == 16)) return 0;
+    if (kRegisters == 32) return vectors == 4 ? 6 : 8;
+    return vectors == 1 ? 8 : 12 / vectors;
+  }
+  CONVOPS_INLINE static Words add(Words sums, Words a, Words b) {
+    return add_products<Word>(sums, a, b);
+  }
+};
+
+template <class Word>
+constexpr ProductKernels<Word, Word, WordSum> product_table() {
+  ProductKernels<Word, Word, WordSum> table{};
+  if constexpr (std::is_same_v<Word, Pair> || kHasQuads) table.outer = outer<Multiplier<Word>>;
+  table.lanes = kLanes<WordSum>;
+  table.panel_vectors = Multiplier<Word>::kPanelVectors;
+  for (int vectors = 0; vectors <= kMaxPanelVectors; ++vectors) {
+    table.tile_rows[vectors] = Multiplier<Word>::tile_rows(vectors);
+  }
+  return table;
+}
+
+constexpr int kDotRows = kRegisters == 32 ? 4 : 2;
+
+template <class Byte, int Rows>
+void dots_tile(const ByteDots& p, Index row, Index column) {
+  constexpr int n = kLanes<std::int16_t>;
+  const Index columns = lesser(kInnerColumns, p.columns - column);
+  const Pair* a = p.a + row * p.a_pitch;
+  const std::uint8_t* b[kInnerColumns];
+  Shorts zeros[kInnerColumns];
+  CONVOPS_UNROLL
+  for (int j = 0; j < kInnerColumns; ++j) {
+    const Index target = column + lesser(j, columns - 1);
+    b[j] = p.b + target * p.b_pitch;
+    zeros[j] = broadcast(static_cast<std::int16_t>(
+        p.zero_points != nullptr ? p.zero_points[target] : flipped(0, DType::i8, p.dtype)));
+  }
+  Words sums[Rows][kInnerColumns] = {};
+  const auto step = [&](Index k, const auto& read) __attribute__((always_inline)) {
+    Words rows[Rows];
+    CONVOPS_UNROLL
+    for (int i = 0; i < Rows; ++i) rows[i] = pinned(load_as<Words>(a + i * p.a_pitch + k / 2));
+    CONVOPS_UNROLL
+    for (int j = 0; j < kInnerColumns; ++j) {
+      const auto weights = reinterpret_cast<Words>(read(j) - zeros[j]);
+      CONVOPS_UNROLL
+      for (int i = 0; i < Rows; ++i) sums[i][j] = add_products<Pair>(sums[i][j], rows[i], weights);
+    }
+  };
+  const Index whole = p.depth / n * n;
+  for (Index k = 0; k < whole; k += n) {
+    step(k, [&](int j) { return load_widened<std::int16_t, Byte>(b[j] + k); });
+  }
+  if (whole < p.depth) {
+    Shorts ends[kInnerColumns];
+    for (int j = 0; j < kInnerColumns; ++j) {
+      ends[j] = zeros[j];
+      for (Index k = whole; k < p.depth; ++k) ends[j][k - whole] = static_cast<Byte>(b[j][k]);
+    }
+    step(whole, [&](int j) { return ends[j]; });
+  }
+  WordSum totals[Rows][kInnerColumns];
+  CONVOPS_UNROLL
+  for (int i = 0; i < Rows; ++i) sum_four(sums[i], totals[i]);
+  for (int i = 0; i < Rows; ++i) {
+    WordSum* c = p.c + (row + i) * p.c_pitch + column;
+    for (int j = 0; j < columns; ++j) c[j] = totals[i][j];
+  }
+}
+
+// A few rows of B stay in L1 while A streams past.
+void dots(const ByteDots& p) {
+  assert(p.rows > 0 && p.columns > 0 && p.depth > 0 && item_size(p.dtype) == 1);
+  for (Index column = 0; column < p.columns; column += kInnerColumns) {
+    for (Index row = 0; row < p.rows; row += kDotRows) {
+      static_for<kDotRows>([&]<int I>() {
+        if (lesser(p.rows - row, kDotRows) != I + 1) return;
+        p.dtype == DType::i8 ? dots_tile<std::int8_t, I + 1>(p, row, column)
+                             : dots_tile<std::uint8_t, I + 1>(p, row, column);
+      });
+    }
+  }
+}
+
+}  // namespace
+
+static constexpr WordProductKernels make_table(Tag<WordProductKernels>) {
+  return {.pairs = product_table<Pair>(),
+          .quads = product_table<Quad>(),
+          .dots = dots,
+          .slots_per_pair = kSlotsPerPair,
+          .quad_data = kQuadData};
+}
+
+template const WordProductKernels& table();
+
+}  // namespace convops::CONVOPS_ISA
