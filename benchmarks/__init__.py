@@ -18,6 +18,8 @@ SUITES = {
     "odd_sweep": ("odd_cases:odd_sweep", "seeded random work that networks seldom hold", False),
     "float64": ("layer_suites:float64", "3x3 and depthwise layers in float64", False),
     "float16": ("layer_suites:float16", "3x3 and depthwise layers in float16", False),
+    "int8": ("int8:layers", "eight-bit layers, beside our float32 and ONNX Runtime", True),
+    "int8_sweep": ("int8:sweep", "the same for seeded random layers", False),
     "calls": ("signals:calls", "the cost of one very small call", True),
     "long_filters": ("signals:long_filters", "long filters, beside SciPy and on stars", True),
     "scipy": ("filters:beside_scipy", "the functions of ndimage and signal, beside SciPy", True),

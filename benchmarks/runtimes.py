@@ -13,23 +13,31 @@ Model = Callable[[np.ndarray], np.ndarray]
 
 
 def onnx_file(
-    nodes: list, constants: list, x_shape: tuple, output: str, output_shape: tuple | None = None
+    nodes: list,
+    constants: list,
+    x_shape: tuple,
+    output: str,
+    output_shape: tuple | None = None,
+    dtype=np.float32,
 ) -> bytes:
-    """A float32 model whose input is named "x". A length that varies is given as a name."""
-    from onnx import TensorProto, helper
+    """A model whose input is named "x". A length that varies is given as a name."""
+    from onnx import helper
 
-    inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, x_shape)]
-    outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, output_shape)]
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    inputs = [helper.make_tensor_value_info("x", element, x_shape)]
+    outputs = [helper.make_tensor_value_info(output, element, output_shape)]
     graph = helper.make_graph(nodes, "benchmark", inputs, outputs, constants)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     return model.SerializeToString()
 
 
-def on_onnx_runtime(file: bytes) -> Model:
+def on_onnx_runtime(file: bytes, entries: dict[str, str] | None = None) -> Model:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = co.get_num_threads()
+    for key, value in (entries or {}).items():
+        settings.add_session_config_entry(key, value)
     session = onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
     return lambda x: session.run(None, {"x": x})[0]
 
