@@ -153,7 +153,11 @@ class ConvPlan::State {
     if (route_ == Route::fused) {
       layer_.residual = epilogue.residual.data;
       layer_.residual_dtype = epilogue.residual.dtype;
-      if (!is_eight_bit) layer_.activation = epilogue.activation;
+      if (!is_eight_bit) {
+        layer_.activation = epilogue.activation;
+      } else if (!traits_of(epilogue.activation).is_clamp) {
+        layer_.rescaling.curve = epilogue.activation;
+      }
       layer_.accumulate = epilogue.accumulate;
     }
     if (weights != nullptr && !layer_.is_weight_gradient()) {

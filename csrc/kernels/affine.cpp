@@ -21,7 +21,7 @@ template <class T>
 void quantize(const T* reals, const ByteRow& given) {
   constexpr int n = kLanes<T>;
   const ByteRow row = given;  // a copy, which no store can alias
-  const ByteRounder rounder(row.dtype, 0, -__builtin_inf(), __builtin_inf());
+  const ByteRounder rounder(byte_rounding(row.dtype, 0));
   for (Index block = 0; block < row.count; block += 4 * n) {
     Vec<T> steps[4] = {};
     CONVOPS_UNROLL

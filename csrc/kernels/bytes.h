@@ -30,6 +30,8 @@ CONVOPS_INLINE Vec<T> load_less_zero(const std::uint8_t* p, DType dtype, int zer
 // The first `count` bytes of a vector, `stride` apart.
 CONVOPS_INLINE void store_bytes(std::uint8_t* p, Bytes bytes, Index count, Index stride = 1) {
   if (stride == 1 && count == kVectorBytes) return store_as(p, bytes);
+  if (stride == 1 && count == kVectorBytes / 2)
+    return void(__builtin_memcpy(p, &bytes, kVectorBytes / 2));
   std::uint8_t lanes[kVectorBytes];
   store_as(lanes, bytes);
   if (stride != 1) {
@@ -57,15 +59,13 @@ CONVOPS_INLINE Vec<T> whole_steps(Vec<T> v) {
   return v + kRounder - kRounder;
 }
 
-// Rounds steps to bytes of either type, between two limits. It works on signed bytes, and flips
-// them last.
 class ByteRounder {
  public:
-  CONVOPS_INLINE ByteRounder(DType dtype, int zero_point, double low, double high)
-      : offset_(broadcast(static_cast<std::int16_t>(flipped(zero_point, dtype, DType::i8)))),
-        low_(limit(low)),
-        high_(limit(high)),
-        flip_(broadcast(static_cast<std::int8_t>(flip_between(dtype, DType::i8)))) {}
+  CONVOPS_INLINE explicit ByteRounder(const ByteRounding& rounding)
+      : offset_(reinterpret_cast<Shorts>(broadcast(rounding.offset))),
+        low_(reinterpret_cast<Bytes>(broadcast(rounding.low))),
+        high_(reinterpret_cast<Bytes>(broadcast(rounding.high))),
+        flip_(reinterpret_cast<Bytes>(broadcast(rounding.flip))) {}
 
   // In the order of `round_to_bytes`, and for values that fit int32.
   CONVOPS_INLINE Bytes interleaved(const Floats (&v)[4]) const {
@@ -91,12 +91,6 @@ class ByteRounder {
   }
 
  private:
-  // Rounding keeps the order of values, so it does not matter which comes first.
-  CONVOPS_INLINE Bytes limit(double steps) const {
-    const Floats v = broadcast(static_cast<float>(whole_steps<double>(broadcast(steps))[0]));
-    return round_to_bytes({v, v, v, v}, offset_);
-  }
-
   Shorts offset_;
   Bytes low_, high_, flip_;
 };

@@ -2,6 +2,7 @@
 //
 // A multiplier M names the `Element` of A and B and the `Sum` of C, which have one size. It has
 // `add(sum, a, b)` for vectors, and `tile_rows(vectors)`, which is 0 for a panel that is too wide.
+// One of words can also `rescale` a tile.
 #pragma once
 
 #include <cassert>
@@ -97,9 +98,11 @@ const Panel* outer_tiles(const OuterProduct<E, E, T>& p, const Operands<E>& at, 
         for (int j = 0; j < Vectors; ++j) body(sums[i * Vectors + j], i, j, offset + j * n);
       }
     };
-    each([&](Vec<T>&, int, int j, Index offset) {
-      if (j * kVectorBytes % 64 == 0) __builtin_prefetch(p.c + offset, 1);
-    });
+    if (std::is_floating_point_v<T> || p.c != nullptr) {
+      each([&](Vec<T>&, int, int j, Index offset) {
+        if (j * kVectorBytes % 64 == 0) __builtin_prefetch(p.c + offset, 1);
+      });
+    }
     if (const T* bias = p.row_bias) {
       each([&](Vec<T>& sum, int i, int, Index) { sum = broadcast(bias[at.bias + row + i]); });
     } else if (const T* bias = p.column_bias) {
@@ -114,7 +117,12 @@ const Panel* outer_tiles(const OuterProduct<E, E, T>& p, const Operands<E>& at, 
         sum += j < last || tail == n ? load(addend + offset) : load_first(addend + offset, tail);
       });
     }
-    if constexpr (std::is_floating_point_v<T>) clamp_all(sums, Rows * Vectors, p.finish);
+    if constexpr (std::is_floating_point_v<T>) {
+      clamp_all(sums, Rows * Vectors, p.finish);
+    } else if (p.finish.target != nullptr) {
+      M::template rescale<Rows, Vectors>(sums, p.finish, c, c_rows);
+      continue;
+    }
     T* target = p.c;
     if (tail == n) {
       each([&](Vec<T>& sum, int, int, Index offset) { store(target + offset, sum); });

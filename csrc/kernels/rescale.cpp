@@ -3,6 +3,7 @@
 #include <cassert>
 
 #include "kernels/bytes.h"
+#include "kernels/strided.h"
 #include "simd/export.h"
 
 namespace convops::CONVOPS_ISA {
@@ -59,7 +60,8 @@ void store_bare_sums(const Rescale<Sum>& given) {
 }
 
 // Takes blocks of sums to the target. It is made in registers, where no store can alias it.
-template <class T, class Sum>
+// `IsPlain` is for the usual job: adjacent bytes, with no residual and no curve.
+template <class T, class Sum, bool AlongChannels, bool IsPlain>
 class Finisher {
   using V = Vec<T>;
   static constexpr int n = kLanes<T>;
@@ -68,42 +70,46 @@ class Finisher {
   CONVOPS_INLINE Finisher(const Rescale<Sum>& job, const Rescaling& rescaling)
       : job_(job),
         how_(rescaling),
-        rounder_(job.dtype, rescaling.zero_point, rescaling.low, rescaling.high),
-        to_bytes_(item_size(job.dtype) == 1),
-        is_plain_(job.residual == nullptr && rescaling.curve.kind == Activation::none) {}
+        rounder_(rescaling.rounding),
+        to_bytes_(IsPlain || item_size(job.dtype) == 1),
+        step_(IsPlain ? 1 : job.target_step) {}
 
-  template <bool AlongChannels>
+  // The last block of a long line overlaps the one before it.
   CONVOPS_INLINE void run() const {
-    const Index length = job_.length, step = job_.target_step;
-    each_line(job_, [&](const Sum* sums, Index offset,
-                        Index channel) __attribute__((always_inline)) {
-      const auto finish = [&]<int Vectors>(Index i, Index count) __attribute__((always_inline)) {
-        V v[kBlock] = {};
-        CONVOPS_UNROLL
-        for (int j = 0; j < Vectors; ++j) {
-          const auto of_channel = [&](const void* values) __attribute__((always_inline)) {
-            const T* first = static_cast<const T*>(values) + channel;
-            return AlongChannels ? load(first + i + j * n) : broadcast(*first);
-          };
-          v[j] =
-              fma(load_sums<T>(sums + i + j * n), of_channel(how_.scale), of_channel(how_.shift));
-        }
-        if (!is_plain_) add_and_curve<Vectors>(v, offset + i * job_.residual_step, count);
-        write<Vectors>(v, offset + i * step, count);
-      };
-      Index i = 0;
-      for (; i + kBlock * n <= length; i += kBlock * n) {
-        finish.template operator()<kBlock>(i, kBlock * n);
-      }
-      if (length - i > 2 * n) {
-        finish.template operator()<kBlock>(i, length - i);
-      } else if (length > i) {
-        finish.template operator()<2>(i, length - i);
-      }
-    });
+    const Index length = job_.length;
+    if (length >= kBlock * n) {
+      each_line(job_, [&](const auto&... line) __attribute__((always_inline)) {
+        cover<kBlock * n>(length, [&](Index i) __attribute__((always_inline)) {
+          finish<kBlock>(line..., i, kBlock * n);
+        });
+      });
+    } else if (length > 2 * n) {
+      each_line(job_, [&](const auto&... line)
+                          __attribute__((always_inline)) { finish<kBlock>(line..., 0, length); });
+    } else {
+      each_line(job_, [&](const auto&... line)
+                          __attribute__((always_inline)) { finish<2>(line..., 0, length); });
+    }
   }
 
  private:
+  // For `count` values of a line, from number `i` on.
+  template <int Vectors>
+  CONVOPS_INLINE void finish(const Sum* sums, Index offset, Index channel, Index i,
+                             Index count) const {
+    V v[kBlock] = {};
+    CONVOPS_UNROLL
+    for (int j = 0; j < Vectors; ++j) {
+      const auto of_channel = [&](const void* values) __attribute__((always_inline)) {
+        const T* first = static_cast<const T*>(values) + channel;
+        return AlongChannels ? load(first + i + j * n) : broadcast(*first);
+      };
+      v[j] = fma(load_sums<T>(sums + i + j * n), of_channel(how_.scale), of_channel(how_.shift));
+    }
+    if constexpr (!IsPlain) add_and_curve<Vectors>(v, offset + i * job_.residual_step, count);
+    write<Vectors>(v, offset + i * step_, count);
+  }
+
   template <int Vectors>
   CONVOPS_INLINE void add_and_curve(V (&v)[kBlock], Index offset, Index count) const {
     const DType dtype = job_.residual_dtype;
@@ -144,7 +150,7 @@ class Finisher {
 
   template <int Vectors>
   CONVOPS_INLINE void write(V (&v)[kBlock], Index offset, Index count) const {
-    const Index step = job_.target_step;
+    const Index step = step_;
     if (to_bytes_) {
       return store_bytes(static_cast<std::uint8_t*>(job_.target) + offset, rounder_(v), count,
                          step);
@@ -163,12 +169,14 @@ class Finisher {
   const Rescale<Sum> job_;
   const Rescaling how_;
   const ByteRounder rounder_;
-  const bool to_bytes_, is_plain_;
+  const bool to_bytes_;
+  const Index step_;
 };
 
-template <class T, bool AlongChannels, class Sum>
+template <class T, bool IsPlain, class Sum>
 [[gnu::noinline]] void rescale_in(const Rescale<Sum>& job, const Rescaling& rescaling) {
-  Finisher<T, Sum>(job, rescaling).template run<AlongChannels>();
+  job.runs_along_channels ? Finisher<T, Sum, true, IsPlain>(job, rescaling).run()
+                          : Finisher<T, Sum, false, IsPlain>(job, rescaling).run();
 }
 
 template <class Sum>
@@ -176,11 +184,10 @@ void rescale(const Rescale<Sum>& job, const Rescaling& rescaling) {
   assert(job.length > 0 && (job.planes == 1 || !job.runs_along_channels));
   if (rescaling.scale == nullptr) return store_bare_sums(job);
   assert(!job.accumulate && (is_floating(job.dtype) || item_size(job.dtype) == 1));
-  const auto in = [&]<class T>(T) {
-    job.runs_along_channels ? rescale_in<T, true>(job, rescaling)
-                            : rescale_in<T, false>(job, rescaling);
-  };
-  rescaling.real == DType::f32 ? in(float{}) : in(double{});
+  if (rescaling.real == DType::f64) return rescale_in<double, false>(job, rescaling);
+  const bool is_plain = item_size(job.dtype) == 1 && job.target_step == 1 &&
+                        job.residual == nullptr && rescaling.curve.kind == Activation::none;
+  is_plain ? rescale_in<float, true>(job, rescaling) : rescale_in<float, false>(job, rescaling);
 }
 
 }  // namespace

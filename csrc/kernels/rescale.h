@@ -2,9 +2,29 @@
 #pragma once
 
 #include "core/activation.h"
-#include "core/array.h"
+#include "core/integers.h"
+#include "kernels/word.h"
 
 namespace convops {
+
+// How steps become bytes of either type, between two limits. Kernels round to signed bytes and flip
+// them last. Each field repeats its value to fill a word, which a kernel can load as a vector.
+struct ByteRounding {
+  std::uint32_t offset, low, high, flip;
+};
+
+// The limits are in whole steps from the zero point.
+static constexpr ByteRounding byte_rounding(DType dtype, int zero_point, int low = -255,
+                                            int high = 255) {
+  const int offset = flipped(zero_point, dtype, DType::i8);
+  const auto in_each_byte = [](Index value) {
+    return static_cast<std::uint8_t>(lesser(greater(value, -128), 127)) * 0x01010101U;
+  };
+  return {.offset = static_cast<std::uint16_t>(offset) * 0x00010001U,
+          .low = in_each_byte(offset + low),
+          .high = in_each_byte(offset + high),
+          .flip = flip_between(dtype, DType::i8) * 0x01010101U};
+}
 
 // A sum becomes activation(sum * scale + shift + residual). The units are those of the result, so
 // for eight bits they are steps. Only a curve needs real ones, and is followed by a `gain`.
@@ -19,7 +39,7 @@ struct Rescaling {
   double low = -__builtin_inf(), high = __builtin_inf();  // of a clamp
   Activation curve = {};                                  // an activation that is no clamp
   double gain = 1;
-  int zero_point = 0;
+  ByteRounding rounding = {};  // for eight bits, with the clamp
 };
 
 // Planes of lines of sums, of which whole vectors must be readable. A line either runs along the

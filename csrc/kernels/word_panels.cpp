@@ -10,18 +10,19 @@ namespace {
 
 constexpr int n = kLanes<WordSum>;
 
-// Each of the room's vectors gets four adjacent bytes of each of `targets` channels.
+// Each of the room's vectors gets four adjacent bytes of each of `targets` channels. The first
+// `done` bytes are left out.
 template <class Word>
 CONVOPS_INLINE void transpose_pieces(const WordPanel<Word>& p, const std::uint8_t* source,
-                                     Index targets) {
+                                     Index targets, Index done) {
   const Index stride = p.target_stride, length = p.piece_length;
   const auto can_read = [&](const std::uint8_t* first, Index bytes) {
     const auto address = reinterpret_cast<std::uintptr_t>(first);
     return address + lesser(0, (n - 1) * stride) >= p.readable.begin &&
            address + greater(0, (n - 1) * stride) + bytes <= p.readable.end;
   };
-  std::uint8_t* room = p.room + kVectorBytes;
-  for (Index piece = 0; piece < p.piece_count; ++piece) {
+  std::uint8_t* room = p.room + kVectorBytes + done * n;
+  for (Index piece = 0; piece < p.piece_count; ++piece, done = 0) {
     const std::uint8_t* first = source + p.pieces[piece];
     if (length == 1 && stride == 1 && can_read(first, 1)) {
       store_as(room, load_widened<WordSum, std::uint8_t>(first));
@@ -32,7 +33,7 @@ CONVOPS_INLINE void transpose_pieces(const WordPanel<Word>& p, const std::uint8_
                         : can_read(first, round_up(length, kPieceUnit)) ? length
                         : targets == n ? length / kPieceUnit * kPieceUnit
                                        : 0;
-    Index i = 0;
+    Index i = done;
     for (; i < whole; i += kPieceUnit, room += 4 * kVectorBytes) {
       Floats columns[4];
       load_columns_at<float>(first + i, stride, columns);
@@ -62,14 +63,53 @@ CONVOPS_INLINE Words join_halves(Words a, Words b) {
       shuffle<pick>(reinterpret_cast<Shorts>(a), reinterpret_cast<Shorts>(b)));
 }
 
+// From signed bytes in the high half of each int16.
+CONVOPS_INLINE Words to_pairs(Words high_bytes, Shorts zero_points) {
+  return reinterpret_cast<Words>((reinterpret_cast<Shorts>(high_bytes) >> 8) - zero_points);
+}
+
+// Bytes that lie in the order of the rows need no room. Meanwhile this fetches those of the next
+// target channels.
+template <class Word>
+CONVOPS_INLINE void pack_in_order(const WordPanel<Word>& p, const std::uint8_t* source, Index count,
+                                  Word* row, WordSum flip, Shorts zero_points) {
+  const Index stride = p.target_stride;
+  for (Index i = 0; i < count; i += kPieceUnit) {
+    const auto next =
+        reinterpret_cast<std::uintptr_t>(source) + (n + i / kPieceUnit % 4 * (n / 4)) * stride + i;
+    CONVOPS_UNROLL
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the weights
+    for (int j = 0; j < n / 4; ++j)
+      __builtin_prefetch(reinterpret_cast<const void*>(next + j * stride));
+    Floats columns[4];
+    load_columns_at<float>(source + i, stride, columns);
+    CONVOPS_UNROLL
+    for (const Floats column : columns) {
+      const Words quads = reinterpret_cast<Words>(column) ^ flip;
+      if constexpr (std::is_same_v<Word, Quad>) {
+        store_as(row, quads);
+        row += p.pitch;
+      } else {
+        static_for<2>([&]<int Half>() __attribute__((always_inline)) {
+          constexpr auto doubled = [](int b) { return b / 4 * 4 + 2 * Half + b % 4 / 2; };
+          const auto bytes = reinterpret_cast<Bytes>(quads);
+          store_as(row,
+                   to_pairs(reinterpret_cast<Words>(shuffle<doubled>(bytes, bytes)), zero_points));
+          row += p.pitch;
+        });
+      }
+    }
+  }
+}
+
 template <class Word>
 void pack(const WordPanel<Word>& given) {
+  constexpr int kChannels = kChannelsIn<Word>;
   const WordPanel<Word> p = given;  // a copy, which no store can alias
   assert(item_size(p.dtype) == 1 && p.pitch >= round_up(p.targets, n));
   assert((std::is_same_v<Word, Pair> || p.zero_points == nullptr));
   const WordSum flip = flip_between(p.dtype, DType::i8) * 0x01010101U;
   for (Index target = 0; target < p.targets; target += n) {
-    transpose_pieces(p, p.source + target * p.target_stride, lesser(n, p.targets - target));
     // The zero points, as signed bytes would have them.
     Words zeros{};
     if (p.zero_points != nullptr) {
@@ -78,13 +118,19 @@ void pack(const WordPanel<Word>& given) {
     store_as(p.room, zeros ^ flip);
     const auto zero_pairs = reinterpret_cast<Shorts>(join_halves(zeros, zeros << 16));
 
-    const std::int32_t* places = p.places;
-    Word* row = p.panel + target;
-    for (Index r = 0; r < p.rows; ++r, places += kChannelsIn<Word>, row += p.pitch) {
-      const Words odd = join_halves(load_moved<1>(p.room, places[kChannelsIn<Word> / 2 - 1]),
-                                    load_moved<3>(p.room, places[kChannelsIn<Word> - 1]));
+    const std::uint8_t* source = p.source + target * p.target_stride;
+    const Index targets = lesser(n, p.targets - target);
+    const Index done = targets == n ? p.bytes_in_order / kPieceUnit * kPieceUnit : 0;
+    pack_in_order(p, source + p.pieces[0], done, p.panel + target, flip, zero_pairs);
+    transpose_pieces(p, source, targets, done);
+
+    const std::int32_t* places = p.places + done;
+    Word* row = p.panel + target + done / kChannels * p.pitch;
+    for (Index r = done / kChannels; r < p.rows; ++r, places += kChannels, row += p.pitch) {
+      const Words odd = join_halves(load_moved<1>(p.room, places[kChannels / 2 - 1]),
+                                    load_moved<3>(p.room, places[kChannels - 1]));
       if constexpr (std::is_same_v<Word, Pair>) {
-        store_as(row, (reinterpret_cast<Shorts>(odd ^ flip) >> 8) - zero_pairs);
+        store_as(row, to_pairs(odd ^ flip, zero_pairs));
       } else {
         const Words even =
             join_halves(load_moved<0>(p.room, places[0]), load_moved<2>(p.room, places[2]));

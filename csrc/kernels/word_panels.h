@@ -32,7 +32,8 @@ struct WordPanel {
   Index piece_count, piece_length;
   const std::int32_t* places;  // of the bytes of each row's words
   Index rows;
-  Word* panel;  // its rows are filled up to whole vectors
+  Index bytes_in_order;  // so many at the start of the first piece are those of the first rows
+  Word* panel;           // its rows are filled up to whole vectors
   Index pitch;
   AddressRange readable;
   std::uint8_t* room;  // with a spare vector on either side

@@ -90,7 +90,14 @@ CONVOPS_INLINE Words add_quads(Words sums, Words data, Words weights) {
 constexpr double kSlotsPerPair = 1.3;
 
 CONVOPS_INLINE Words add_pairs(Words sums, Words a, Words b) {
-  return sums + reinterpret_cast<Words>(_mm256_madd_epi16(as_native(a), as_native(b)));
+  const auto products = reinterpret_cast<Words>(_mm256_madd_epi16(as_native(a), as_native(b)));
+#if defined(CONVOPS_SIMDE)
+  return sums + products;
+#else
+  // GCC would add in an order that needs more registers, or copy the sums at each step.
+  asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(products));
+  return sums;
+#endif
 }
 #endif
 

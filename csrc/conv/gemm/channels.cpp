@@ -88,10 +88,13 @@ struct Choices {
 Choices choose(const Layer& layer, bool kernels_finish, double cycles) {
   const Registers registers(layer.arithmetic);
   const Index targets = layer.target_channels;
-  const bool stores_directly = kernels_finish && layer.target.channel_stride == 1;
   const bool weights_in_place = may_skip_packing(layer) && layer.filter.target_stride == 1 &&
                                 layer.filter.source_stride == targets;
   const PackedLayout packed = choose_layout(layer, registers, weights_in_place);
+  // The target of a layer in words cannot hold the sums of one block until the next.
+  const bool stores_directly = kernels_finish && layer.target.channel_stride == 1 &&
+                               (!layer.is_in_words() || (packed.depth == layer.source_channels &&
+                                                         targets % registers.lanes == 0));
   const Index groups = groups_at_once(layer, registers, packed);
   const BoxLimits limits = box_limits(layer, registers, packed, groups);
   Blocking blocking{.box = choose_box(layer, limits),
@@ -160,6 +163,10 @@ struct GemmChannels final : Schedule {
         }) {}
 
   void run(const Layer& layer) const override {
+    // The scales of an eight-bit layer may need double in one call, and not in the next.
+    if (choices.stores_directly && !kernels_can_finish<typename Types::Sum>(layer)) {
+      return GemmChannels(layer, partition.cycles).run(layer);
+    }
     const Weight* weights = shared.template get<PanelPacker<Weight>>(layer, tap_order);
     run_tasks<Worker<Types>>(partition, layer, *this, weights);
   }
@@ -290,7 +297,8 @@ class Worker {
     const Destination<Sum> whole =
         choices_.stores_directly
             ? Destination<Sum>::in_target(
-                  layer_, target_offset(layer_, sweep_, region, sweep_.phases[phase]) + channel)
+                  layer_, target_offset(layer_, sweep_, region, sweep_.phases[phase]) + channel,
+                  channel)
             : Destination<Sum>{
                   &tile_[layout_.phase_start(sweep_, phase) * tile_pitch_ +
                          within_box(sum_strides_) + targets.begin - task.targets.begin]};

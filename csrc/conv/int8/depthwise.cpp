@@ -24,7 +24,7 @@ Index block_channels() { return Registers(DType::i32).lanes * Index{sizeof(WordS
 
 bool may_write_bytes(const Layer& layer) {
   return item_size(layer.target.dtype) == 1 && layer.target.channel_stride == 1 &&
-         layer.residual == nullptr;
+         layer.residual == nullptr && layer.rescaling.curve.kind == Activation::none;
 }
 
 // The laid-out weights of a task's channels stay in L1, and its sums in L2.
@@ -171,8 +171,7 @@ class Worker {
         layout_(TileLayout::in_target_order(sweep_)),
         width_(schedule.packed.width),
         pitch_(spread_pitch<WordSum>(width_, 1)),
-        writes_bytes_(may_write_bytes(layer) && layer.rescaling.real == DType::f32 &&
-                      layer.rescaling.curve.kind == Activation::none),
+        writes_bytes_(may_write_bytes(layer) && layer.rescaling.real == DType::f32),
         window_(layer, sweep_, width_),
         weights_(filter, schedule.packed,
                  {.retention = Retention::task_channels, .task_panels = 1, .at_once = 1}, shared,
@@ -196,7 +195,6 @@ class Worker {
     job.channels = channels.count;
     job.weights = weights_.find({0, 1}, {0, 1}, channels).data;
     job.weight_pitch = width_;
-    job.byte_type = layer_.target.dtype;
     job.rescaling = layer_.slice_channels(channels.begin, 0, 1).rescaling;
     job.room = room_.data();
     job.pointers = pointers_.data();

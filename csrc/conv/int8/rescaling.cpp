@@ -60,7 +60,7 @@ Int8Call::Int8Call(const ConvArrays& arrays, const Epilogue& epilogue,
                                   weight_zero_points_.data(), std::identity{});
   }
   if (arrays.result.dtype == DType::i32) return;
-  fold_scales(epilogue, quantizations);
+  fold_scales(arrays.result.dtype, epilogue, quantizations);
   if (!is_safe_in_float32(arrays.result, epilogue.residual, longest_sum)) return;
   for (const Index start : {Index{0}, pitch_}) {
     kernels<RowKernels<double>>().store(&doubles_[start], channels_ + kSlack, &floats_[start],
@@ -78,7 +78,8 @@ void Int8Call::describe_operands(Layer& layer) const {
 
 // A clamp works in steps as well as in real units, so under one the result's scale joins the
 // others.
-void Int8Call::fold_scales(const Epilogue& epilogue, const Quantizations& quantizations) {
+void Int8Call::fold_scales(DType dtype, const Epilogue& epilogue,
+                           const Quantizations& quantizations) {
   const auto& [source, weights, result, residual] = quantizations;
   const ActivationTraits& activation = traits_of(epilogue.activation);
   const double to_steps = result.scale.data != nullptr ? 1.0 / only_entry<float>(result.scale) : 1;
@@ -98,8 +99,6 @@ void Int8Call::fold_scales(const Epilogue& epilogue, const Quantizations& quanti
     rescaling_.residual_scale *= only_entry<float>(residual.scale);
     rescaling_.residual_zero_point = only_entry<std::int32_t>(residual.zero_point);
   }
-  if (result.scale.data != nullptr)
-    rescaling_.zero_point = only_entry<std::int32_t>(result.zero_point);
   if (activation.is_clamp) {
     rescaling_.low = activation.low * unit;
     rescaling_.high = activation.high * unit;
@@ -107,6 +106,14 @@ void Int8Call::fold_scales(const Epilogue& epilogue, const Quantizations& quanti
     rescaling_.curve = epilogue.activation;
     rescaling_.gain = to_steps;
   }
+  if (result.scale.data == nullptr) return;
+  // Rounding keeps the order of values, so it does not matter whether it or the clamp comes first.
+  const auto whole = [](double steps) {
+    return static_cast<int>(std::nearbyint(std::fmin(std::fmax(steps, -255), 255)));
+  };
+  rescaling_.rounding =
+      byte_rounding(dtype, static_cast<std::int16_t>(only_entry<std::int32_t>(result.zero_point)),
+                    whole(rescaling_.low), whole(rescaling_.high));
 }
 
 // It is not where a large bias cancels a large sum, or a scale is extreme.

@@ -20,7 +20,7 @@ class Int8Call {
   void describe_operands(Layer& layer) const;
 
  private:
-  void fold_scales(const Epilogue& epilogue, const Quantizations& quantizations);
+  void fold_scales(DType dtype, const Epilogue& epilogue, const Quantizations& quantizations);
   bool is_safe_in_float32(const Array& result, const Array& residual, Index longest_sum) const;
 
   const Index channels_, pitch_;

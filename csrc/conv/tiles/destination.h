@@ -10,6 +10,11 @@ namespace convops::cpu {
 // Whether a kernel can do the whole epilogue, and so store to the target itself.
 template <class Sum>
 bool kernels_can_finish(const Layer& layer) {
+  if constexpr (std::is_same_v<Sum, WordSum>) {
+    return (layer.target.dtype == DType::f32 || item_size(layer.target.dtype) == 1) &&
+           (layer.residual == nullptr || item_size(layer.residual_dtype) == 1) &&
+           layer.rescaling.real == DType::f32 && layer.rescaling.curve.kind == Activation::none;
+  }
   if (!layer.target.holds<Sum>() || layer.is_eight_bit()) return false;
   // A kernel has one addend, which it adds before the activation.
   return !layer.accumulate ||
@@ -46,11 +51,22 @@ struct Destination {
   Sum* sums;
   Finish<Sum> finish = {};
 
-  // For a layer that kernels can finish.
-  static Destination in_target(const Layer& layer, Index offset) {
-    Sum* sums = static_cast<Sum*>(layer.target.data) + offset;
-    return {sums,
-            layer.accumulate ? Finish<Sum>{.addend = sums} : whole_finish<Sum>(layer, offset)};
+  // For a layer that kernels can finish. Only one of eight bits needs the channel at that offset.
+  static Destination in_target(const Layer& layer, Index offset, Index channel = 0) {
+    if constexpr (std::is_same_v<Sum, WordSum>) {
+      const auto* residual = static_cast<const std::uint8_t*>(layer.residual);
+      return {nullptr,
+              {.target = layer.target.at(offset),
+               .dtype = layer.target.dtype,
+               .residual = residual != nullptr ? residual + offset : nullptr,
+               .residual_dtype = layer.residual_dtype,
+               .rescaling = &layer.rescaling,
+               .channel = channel}};
+    } else {
+      Sum* sums = static_cast<Sum*>(layer.target.data) + offset;
+      return {sums,
+              layer.accumulate ? Finish<Sum>{.addend = sums} : whole_finish<Sum>(layer, offset)};
+    }
   }
 
   // For one block of a sum over the source channels. Each block adds to what those before it left,

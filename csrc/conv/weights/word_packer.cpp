@@ -69,6 +69,7 @@ void WordRows<Word>::start(Index channels) {
         (cut.joins_channels ? lowest_channel : 0);
   }
   places_.clear();
+  bytes_in_order_ = 0;
   places_.reserve(taps * round_up(channels, kChannelsIn<Word>));
 }
 
@@ -98,6 +99,7 @@ void WordRows<Word>::pack(Index group, Index first_channel, Range targets, Word*
          .piece_length = piece_length_,
          .places = places_.data(),
          .rows = count_of(places_) / kChannelsIn<Word>,
+         .bytes_in_order = bytes_in_order_,
          .panel = panel + (part.begin - targets.begin) / pitch * stride,
          .pitch = pitch,
          .readable = readable_,

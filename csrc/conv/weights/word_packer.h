@@ -20,6 +20,8 @@ class WordRows {
   // These list the bytes of each row's words, in order. A tap is counted in a C-order filter.
   void add(Index tap, Index channel) {
     const Index position = tap_positions_[tap] + channel * channel_step_;
+    const bool is_next = position == bytes_in_order_ && position == count_of(places_);
+    bytes_in_order_ += is_next && position < piece_length_;
     places_.push_back(static_cast<std::int32_t>(place_in_room(position, lanes_)));
   }
   void fill_word();
@@ -35,7 +37,7 @@ class WordRows {
   std::vector<Index> tap_offsets_;  // in the filter
   Index channels_ = 0;
   std::vector<Index> pieces_, tap_positions_;
-  Index piece_length_ = 0, channel_step_ = 0;
+  Index piece_length_ = 0, channel_step_ = 0, bytes_in_order_ = 0;
   std::vector<std::int32_t> places_;
 };
 

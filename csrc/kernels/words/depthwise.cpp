@@ -70,8 +70,7 @@ class Filter {
                            reinterpret_cast<const char*>(&sums[i % 4]) + i / 4 * 16, 16);
         }
       });
-    const Rescaling& how = job_.rescaling;
-    const ByteRounder rounder(job_.byte_type, how.zero_point, how.low, how.high);
+    const ByteRounder rounder(job_.rescaling.rounding);
     const Index count = lesser(job_.channels, kVectorBytes);
     each_output([&](const Block& sums, const Block* rows, Index at) __attribute__((always_inline)) {
       Floats steps[4];

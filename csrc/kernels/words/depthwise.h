@@ -24,7 +24,6 @@ struct Depthwise {
   // The target is either `sums` or `bytes`. The latter are rescaled in f32, with no curve.
   WordSum* sums = nullptr;
   std::uint8_t* bytes = nullptr;
-  DType byte_type = DType::u8;
   Rescaling rescaling = {};
   // For each block: kDepthwiseRows rows, and one for each word of taps.
   WordSum* room;

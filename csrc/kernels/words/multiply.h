@@ -6,13 +6,12 @@
 
 namespace convops::CONVOPS_ISA {
 
-// Integers may be added in any order, and GCC would choose one that needs more registers.
 template <class Word>
 CONVOPS_INLINE Words add_products(Words sums, Words data, Words weights) {
 #if defined(CONVOPS_DOT_PRODUCTS)
-  if constexpr (std::is_same_v<Word, Quad>) return pinned(add_quads(sums, data, weights));
+  if constexpr (std::is_same_v<Word, Quad>) return add_quads(sums, data, weights);
 #endif
-  return pinned(add_pairs(sums, data, weights));
+  return add_pairs(sums, data, weights);
 }
 
 #if defined(CONVOPS_DOT_PRODUCTS)

@@ -26,6 +26,57 @@ struct Multiplier {
   CONVOPS_INLINE static Words add(Words sums, Words a, Words b) {
     return add_products<Word>(sums, a, b);
   }
+
+  // Takes a tile to the target, where its rows start at `column + rows[i]`.
+  template <int Rows, int Vectors>
+  CONVOPS_INLINE static void rescale(const Words (&sums)[Rows * Vectors],
+                                     const Finish<WordSum>& finish, Index column,
+                                     const Index* rows) {
+    constexpr int n = kLanes<WordSum>, kCount = Rows * Vectors;
+    const Rescaling& how = *finish.rescaling;
+    const float* scale = static_cast<const float*>(how.scale) + finish.channel + column;
+    const float* shift = static_cast<const float*>(how.shift) + finish.channel + column;
+    Floats v[round_up(kCount, 4)] = {};
+    const auto each = [&](const auto& body) __attribute__((always_inline)) {
+      CONVOPS_UNROLL
+      for (int k = 0; k < kCount; ++k) body(k, column + rows[k / Vectors] + k % Vectors * n);
+    };
+    each([&](int k, Index) __attribute__((always_inline)) {
+      v[k] = fma(__builtin_convertvector(reinterpret_cast<Ints>(sums[k]), Floats),
+                 load(scale + k % Vectors * n), load(shift + k % Vectors * n));
+    });
+    if (const std::uint8_t* residual = finish.residual) {
+      const Floats factor = broadcast(static_cast<float>(how.residual_scale));
+      each([&](int k, Index at) __attribute__((always_inline)) {
+        v[k] = fma(
+            load_less_zero<float>(residual + at, finish.residual_dtype, how.residual_zero_point),
+            factor, v[k]);
+      });
+    }
+    if (finish.dtype == DType::f32) {
+      float* const target = static_cast<float*>(finish.target);
+      const Floats low = broadcast(static_cast<float>(how.low)),
+                   high = broadcast(static_cast<float>(how.high));
+      return each([&](int k, Index at) __attribute__((always_inline)) {
+        store(target + at, clamp(v[k], low, high));
+      });
+    }
+    const ByteRounder rounder(how.rounding);
+    std::uint8_t* const target = static_cast<std::uint8_t*>(finish.target) + column;
+    Bytes bytes[ceil_div(kCount, 4)];
+    CONVOPS_UNROLL
+    for (int k = 0; k < kCount; k += 4)
+      bytes[k / 4] = rounder({v[k], v[k + 1], v[k + 2], v[k + 3]});
+    CONVOPS_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const char* row = reinterpret_cast<const char*>(bytes) + i * Vectors * n;
+      // No piece lies in two vectors, which would stall its load.
+      constexpr int kPiece = (Vectors == 3 ? 1 : Vectors) * n;
+      std::uint8_t* const start = target + rows[i];
+      CONVOPS_UNROLL
+      for (int j = 0; j < Vectors * n; j += kPiece) __builtin_memcpy(start + j, row + j, kPiece);
+    }
+  }
 };
 
 template <class Word>
