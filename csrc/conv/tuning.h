@@ -373,6 +373,7 @@ namespace int8 {
 // Slots, for a vector: of sums that is rescaled, of bytes that becomes floats, and of words that a
 // depthwise kernel interleaves.
 constexpr double kRescaleVector = 5, kConvertVector = 2, kInterleavePair = 1, kInterleaveQuad = 1.5;
+constexpr double kWinogradFactor = 1.12;  // on the products, whose sums are short in words
 // Dot products take so many times their multiply-adds, and so many slots for a vector of weights.
 constexpr double kDotFactor = 1.5, kDotWeights = 1;
 

@@ -10,22 +10,42 @@
 namespace convops::CONVOPS_ISA {
 namespace {
 
-constexpr int kLargestEntry = 30;
+// A row or a column of a matrix.
+struct Entries {
+  int at[integer_points::kMaxPoints] = {};
 
-// The sum of `weight(i) * values[i]`, with one product for all the weights of each magnitude. The
+  constexpr int magnitude(int i) const { return at[i] < 0 ? -at[i] : at[i]; }
+  constexpr bool is_first_of_its_magnitude(int i) const {
+    for (int j = 0; j < i; ++j) {
+      if (magnitude(j) == magnitude(i)) return false;
+    }
+    return true;
+  }
+};
+
+template <class Entry>
+constexpr Entries entries_of(int count, const Entry& entry) {
+  Entries entries;
+  for (int i = 0; i < count; ++i) entries.at[i] = entry(i);
+  return entries;
+}
+
+// The sum of the values times their weights, with one product for all those of each magnitude. The
 // lanes are unsigned, so they wrap.
-template <auto weight, class V, int Count>
+template <Entries Weights, class V, int Count>
 CONVOPS_INLINE V combine(const V (&values)[Count]) {
   V total{};
-  static_for<kLargestEntry>([&]<int Less>() __attribute__((always_inline)) {
-    constexpr int kMagnitude = Less + 1;
-    V sum{};
-    static_for<Count>([&]<int I>() __attribute__((always_inline)) {
-      static_assert(greater(weight(I), -weight(I)) <= kLargestEntry);
-      if constexpr (weight(I) == kMagnitude) sum += values[I];
-      if constexpr (weight(I) == -kMagnitude) sum -= values[I];
-    });
-    total += sum * static_cast<std::uint16_t>(kMagnitude);
+  static_for<Count>([&]<int I>() __attribute__((always_inline)) {
+    constexpr int kMagnitude = Weights.magnitude(I);
+    if constexpr (kMagnitude != 0 && Weights.is_first_of_its_magnitude(I)) {
+      V sum{};
+      CONVOPS_UNROLL
+      for (int j = I; j < Count; ++j) {
+        if (Weights.at[j] == kMagnitude) sum += values[j];
+        if (Weights.at[j] == -kMagnitude) sum -= values[j];
+      }
+      total += sum * static_cast<std::uint16_t>(kMagnitude);
+    }
   });
   return total;
 }
@@ -51,13 +71,13 @@ CONVOPS_INLINE void each_vector(const Lines<T>& lines, const Body& body) {
 template <auto matrix, int N, int Columns>
 void to_points(const Lines<Pair>& lines) {
   const Index step = lines.target_step;
-  each_vector<Vec<std::uint16_t>, Columns>(
-      lines, [&](auto& inputs, Pair* target) __attribute__((always_inline)) {
-        static_for<N>([&]<int P>() __attribute__((always_inline)) {
-          constexpr auto row = [](int j) { return matrix(N, Columns, P, j); };
-          store_as(target + P * step, combine<row>(inputs));
-        });
-      });
+  each_vector<Vec<std::uint16_t>, Columns>(lines, [&](auto& inputs,
+                                                      Pair* target) __attribute__((always_inline)) {
+    static_for<N>([&]<int P>() __attribute__((always_inline)) {
+      constexpr Entries row = entries_of(Columns, [](int j) { return matrix(N, Columns, P, j); });
+      store_as(target + P * step, combine<row>(inputs));
+    });
+  });
 }
 
 template <int N, int Columns>
@@ -68,7 +88,8 @@ void collect(const Lines<WordSum>& lines) {
   each_vector<Words, N>(lines, [&, inverse = inverse, shift = shift](
                                    auto& inputs, WordSum* target) __attribute__((always_inline)) {
     static_for<Columns>([&]<int J>() __attribute__((always_inline)) {
-      constexpr auto column = [](int p) { return integer_points::collect(N, Columns, p, J); };
+      constexpr Entries column =
+          entries_of(N, [](int p) { return integer_points::collect(N, Columns, p, J); });
       Words sum = combine<column>(inputs);
       if (shift > 0) {
         sum = reinterpret_cast<Words>(reinterpret_cast<Vec<std::int32_t>>(sum * inverse) >> shift);

@@ -5,6 +5,7 @@
 #include "kernels/bytes.h"
 #include "kernels/strided.h"
 #include "simd/export.h"
+#include "simd/math.h"
 
 namespace convops::CONVOPS_ISA {
 namespace {
@@ -190,11 +191,30 @@ void rescale(const Rescale<Sum>& job, const Rescaling& rescaling) {
   is_plain ? rescale_in<float, true>(job, rescaling) : rescale_in<float, false>(job, rescaling);
 }
 
+template <class T>
+Extent<T> multiply(T* values, Index count, T factor) {
+  constexpr int n = kLanes<T>;
+  const Vec<T> infinity = broadcast(T{__builtin_inff()});
+  // The spare lanes repeat the last value, and so change neither extreme.
+  if (count > 0) store(values + count, broadcast(values[count - 1]));
+  Vec<T> least = infinity, greatest{};
+  for (Index i = 0; i < count; i += n) {
+    const Vec<T> product = load(values + i) * factor;
+    store(values + i, product);
+    const Vec<T> magnitude = abs<T>(product) < infinity ? abs<T>(product) : infinity;
+    least = magnitude < least ? magnitude : least;
+    greatest = greatest < magnitude ? magnitude : greatest;
+  }
+  return {reduce(least, [](Vec<T> a, Vec<T> b) { return a < b ? a : b; }),
+          reduce(greatest, [](Vec<T> a, Vec<T> b) { return a < b ? b : a; })};
+}
+
 }  // namespace
 
 template <class Sum>
 static constexpr RescaleKernels<Sum> make_table(Tag<RescaleKernels<Sum>>) {
-  return {rescale<Sum>};
+  if constexpr (std::is_floating_point_v<Sum>) return {rescale<Sum>, multiply<Sum>};
+  return {rescale<Sum>, nullptr};
 }
 
 template const RescaleKernels<WordSum>& table();

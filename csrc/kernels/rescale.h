@@ -61,10 +61,18 @@ struct Rescale {
   bool accumulate = false;  // only for bare sums, into f64
 };
 
+// The least and the greatest absolute value. A NaN counts as infinite.
+template <class T>
+struct Extent {
+  T least, greatest;
+};
+
 // Sum is WordSum, or float or double with whole numbers.
 template <class Sum>
 struct RescaleKernels {
   void (*rescale)(const Rescale<Sum>&, const Rescaling&);
+  // For scales and shifts, which end in a spare vector. It is null for WordSum.
+  Extent<Sum> (*multiply)(Sum* values, Index count, Sum factor);
 };
 
 }  // namespace convops

@@ -9,6 +9,8 @@ from .dtypes import FLOAT32, INT32, DType, as_dtype, is_eight_bit, is_float
 from .errors import ShapeError
 from .types import Array, Shape
 
+_ROUNDS_TO_ZERO, _LARGEST_SCALE = 2.0**-150, (2 - 2.0**-23) * 2.0**127  # in float32
+
 
 def as_eight_bit_type(name: str, value: Any) -> DType:
     if not is_eight_bit(dtype := as_dtype(name, value)):
@@ -28,11 +30,10 @@ def as_scales(given: Array, shape: Shape, axis: int | None) -> Array:
     """A read-only copy in float32, for values of this shape."""
     if given.dtype.kind not in "iu" and not is_float(given.dtype):
         raise TypeError(f"scale must hold real numbers, got {show(given.tolist())}")
-    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        scales = given.astype(FLOAT32)
-    if (wrong := given[~(np.isfinite(scales) & (scales > 0))]).size:
-        raise ValueError(f"scale must be positive and finite in float32, got {wrong[0]}")
-    return _as_entries("scale", scales, shape, axis)
+    for scale in _extremes(given):
+        if not _ROUNDS_TO_ZERO < scale <= _LARGEST_SCALE:
+            raise ValueError(f"scale must be positive and finite in float32, got {scale}")
+    return _as_entries("scale", given.astype(FLOAT32), shape, axis)
 
 
 def as_zero_points(given: Array, dtype: DType, shape: Shape, axis: int | None) -> Array:
@@ -40,10 +41,18 @@ def as_zero_points(given: Array, dtype: DType, shape: Shape, axis: int | None) -
     # NumPy holds huge integers as objects, and an empty list as floats.
     if given.dtype.kind not in "iu" and not all(type(x) is int for x in given.flat):
         raise TypeError(f"zero_point takes integers, got {show(given.tolist())}")
-    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
-    if (wrong := given[(given < least) | (given > most)]).size:
-        raise ValueError(f"zero_point must be from {least} to {most} for {dtype}, got {wrong[0]}")
+    least, most = (-128, 127) if dtype.kind == "i" else (0, 255)
+    for zero in _extremes(given):
+        if not least <= zero <= most:
+            raise ValueError(f"zero_point must be from {least} to {most} for {dtype}, got {zero}")
     return _as_entries("zero_point", given.astype(INT32), shape, axis)
+
+
+def _extremes(entries: Array) -> list[Any]:
+    """As Python's numbers. One is NaN if any entry is."""
+    if entries.size <= 1:
+        return [entries.item()] if entries.size else []
+    return [entries.item(entries.argmin()), entries.item(entries.argmax())]
 
 
 def _as_entries(name: str, entries: Array, shape: Shape, axis: int | None) -> Array:
@@ -66,11 +75,11 @@ def spanning(low: Array, high: Array, dtype: DType) -> tuple[Array, Array]:
     """The scales and zero points that hold 0 and all from `low` to `high`, which are float64."""
     if (wrong := np.extract(~np.isfinite([low, high]), [low, high])).size:
         raise ValueError(f"x holds {wrong[0]}, so no scale can be chosen for it; give one")
-    low, high, limits = np.minimum(low, 0), np.maximum(high, 0), np.finfo(FLOAT32)
+    low, high = np.minimum(low, 0), np.maximum(high, 0)
     with np.errstate(over="ignore", under="ignore"):
         steps = np.maximum(-low, high) / 127 if dtype.kind == "i" else (high - low) / 255
-        scales = np.where(low == high, 1, np.maximum(steps, limits.smallest_subnormal))
-        if np.any(scales > limits.max):
+        scales = np.where(low == high, 1, np.maximum(steps, 2 * _ROUNDS_TO_ZERO))
+        if np.any(scales > _LARGEST_SCALE):
             peak = np.maximum(-low, high).max()
             raise ValueError(f"x holds a magnitude of {peak}, too large for a scale in float32")
         scales = scales.astype(FLOAT32)

@@ -60,10 +60,14 @@ void check(const Int8Case& c) {
           plan.run(arrays, rest...);
         });
   };
-  run("", true);
+  const Values usual = run("", true);
+  const auto are_same = [](double a, double b) {
+    return a == b || (std::isnan(a) && std::isnan(b));
+  };
   for (const std::string& algorithm : algorithms) {
-    run(algorithm, true);
-    if (has_dot_products() && random.one_in(2)) run(algorithm, false);
+    CHECK(std::ranges::equal(run(algorithm, true), usual, are_same));
+    if (!has_dot_products() || random.one_in(2)) continue;
+    CHECK(std::ranges::equal(run(algorithm, false), usual, are_same));
   }
 }
 

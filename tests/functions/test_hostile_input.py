@@ -57,6 +57,9 @@ VALID = {
     "ctc_loss_and_grad": ({"logits": LOGITS}, LABELS),
     "ctc_loss_backward": ({"gy": (2,), "logits": LOGITS, "out": LOGITS}, LABELS),
 }
+VALID["quantize"] = ({"x": MATRIX}, {"scale": np.ones(4), "zero_point": [1, 2, 3, 4], "axis": 0})
+for _name in "conv", "deconv", "linear":
+    VALID[f"int8_{_name}"] = (VALID[_name][0], {"dtype": np.dtype(np.int8), "scale": 0.5})
 VALID["quantized_linear"] = VALID["linear"]
 VALID["quantized_linear_backward"] = VALID["linear_backward"]
 
@@ -81,6 +84,18 @@ def variations(value):
         yield as_strided(value.copy(), strides=[value.itemsize] * value.ndim)
         yield as_strided(value.copy(), (2**40, *value.shape[1:], 0), [0] * (value.ndim + 1))
         yield value.reshape(value.shape + (1,) * 20)
+    elif isinstance(value, co.Quantized):
+        arrays = [x for x in variations(value.values) if type(x) is np.ndarray]
+        yield from (co.Quantized(x, 0.5, 1) for x in arrays if x.dtype == np.int8)
+        yield from (
+            value.values,
+            co.Quantized(value.values, 3e38),
+            co.Quantized(value.values, 1e-45),
+        )
+        for axis, length in enumerate(value.shape):
+            yield co.Quantized(value.values, np.ones(length), np.arange(length), axis)
+    elif isinstance(value, np.dtype):
+        yield from (*DTYPES, "u1", "i4", ">i4", ">f4")
     elif isinstance(value, (tuple, list)):
         yield from (value[1:], (*value, 1), value[::-1], [value[0]] * len(value))
         for i, entry in enumerate(value):
@@ -94,7 +109,11 @@ def valid_call(name):
     def array(shape):
         return tuple(map(array, shape)) if isinstance(shape, list) else whole_numbers(rng, shape)
 
-    return {key: array(shape) for key, shape in shapes.items()} | options
+    arrays = {key: array(shape) for key, shape in shapes.items()}
+    if name.startswith("int8"):
+        arrays |= {key: co.Quantized(arrays[key].astype(np.int8), 0.5, 1) for key in "xw"}
+        arrays["out"] = arrays["out"].astype(np.int8)
+    return arrays | options
 
 
 def replacements(name):
@@ -108,6 +127,8 @@ def replacements(name):
 def tidied(value):
     if isinstance(value, tuple):
         return tuple(map(tidied, value))
+    if isinstance(value, co.Quantized):
+        return co.Quantized(tidied(value.values), value.scale, value.zero_point, value.axis)
     if isinstance(value, np.ndarray):
         return value.astype(value.dtype.newbyteorder("="), order="C")
     return value
@@ -116,6 +137,8 @@ def tidied(value):
 def flattened(result):
     if isinstance(result, co.LogWeights):
         return [result.unpack()]
+    if isinstance(result, co.Quantized):
+        return [result.values, result.scale, result.zero_point]
     return [r for r in (result if isinstance(result, tuple) else [result]) if r is not None]
 
 
@@ -179,9 +202,12 @@ def test_an_out_that_overlaps_each_operand(name):
         arguments, memory = valid_call(name), np.zeros(2000, np.float32)
         several = isinstance(out := arguments["out"], tuple)
         first = out[0] if several else out
-        shared = memory[shift : shift + first.size].reshape(first.shape)
-        operand = memory[: arguments[key].size].reshape(arguments[key].shape)
-        operand[...] = arguments[key]
+        shared = memory[shift:].view(first.dtype)[: first.size].reshape(first.shape)
+        values = getattr(given := arguments[key], "values", given)
+        operand = memory.view(values.dtype)[: values.size].reshape(values.shape)
+        operand[...] = values
+        if isinstance(given, co.Quantized):
+            operand = co.Quantized(operand, given.scale, given.zero_point)
         assert check_with(name, {key: operand, "out": (shared, *out[1:]) if several else shared})
 
 

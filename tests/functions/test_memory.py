@@ -71,6 +71,25 @@ def test_scratch_does_not_grow_with_the_data(name, channels_last):
     assert_within_the_bound(LARGE[name], "float32", channels_last)
 
 
+@pytest.mark.parametrize("channels_last", [False, True], ids=["c", "channels_last"])
+def test_scratch_of_eight_bit_layers_does_not_grow_with_the_data(channels_last):
+    """A copy of x in floats, or of the sums, would break the bound."""
+    code = f"""
+        co.set_num_threads(2)
+        cases, kept = {list(LARGE.values())}, []
+        for name, x_shape, w_shape, options in sorted(cases, key=lambda case: np.prod(case[2])):
+            order = [0, *range(2, len(x_shape)), 1] if {channels_last} else range(len(x_shape))
+            x = np.ones([x_shape[axis] for axis in order], np.uint8).transpose(np.argsort(order))
+            operands = co.Quantized(x, 1), co.Quantized(np.ones(w_shape, np.int8), 1)
+            start = bytes_of("VmRSS")
+            y = getattr(co, "int8_" + name)(*operands, dtype=np.uint8, scale=1, **options).values
+            extra = bytes_of("VmHWM") - start - y.nbytes
+            assert extra <= 8 * np.prod(w_shape) + 2 * 16 * MB, (x_shape, extra)
+            kept += [operands, y]
+    """
+    run_code(code, MEASURING)
+
+
 @pytest.mark.parametrize(
     ("name", "order"), [*product(["3x3", "depthwise"], ["c", "channels_last"]), ("filter", "c")]
 )

@@ -11,6 +11,8 @@ import inspect
 import cupy
 import numpy as np
 
+from pyconvops import Quantized
+
 OPERANDS = ("x", "w", "b", "gy", "y", "logits")
 ALIGNMENT = 256
 HOME = 0
@@ -70,13 +72,18 @@ def to_host(array):
         return array.transpose(order).get().transpose(np.argsort(order))
 
 
+def with_values(q, values):
+    return Quantized(values, q.scale, q.zero_point, q.axis)
+
+
 def through_cupy(function):
     signature = inspect.signature(function)
 
     @functools.wraps(function)
     def call(*args, **kwargs):
         arguments = signature.bind(*args, **kwargs).arguments
-        operands = {
+        quantized = {name: q for name, q in arguments.items() if isinstance(q, Quantized)}
+        operands = {name: q.values for name, q in quantized.items()} | {
             name: np.asarray(value)
             for name, value in arguments.items()
             if name in OPERANDS and isinstance(value, (np.ndarray, list))
@@ -87,6 +94,7 @@ def through_cupy(function):
         mirror = Mirror([*operands.values(), *outs])
         views = {id(array): mirror.view(array) for array in outs}
         arguments.update({name: mirror.view(array) for name, array in operands.items()})
+        arguments.update({name: with_values(q, arguments[name]) for name, q in quantized.items()})
         if out is not None:
             arguments["out"] = (
                 [views.get(id(o), o) for o in out] if several else views.get(id(out), out)
@@ -98,6 +106,8 @@ def through_cupy(function):
                 mirror.read_back(array)
 
         def fetch(value):
+            if isinstance(value, Quantized):
+                return with_values(value, fetch(value.values))
             assert not isinstance(value, np.ndarray), "CuPy operands must give CuPy results"
             if not isinstance(value, cupy.ndarray):
                 return value

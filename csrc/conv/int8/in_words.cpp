@@ -29,6 +29,7 @@ double estimate_in_words(const Algorithm& algorithm, const Layer& view, tuning::
   if (view.channels_per_word == kChannelsIn<Pair>) {
     costs.multiply *= dot_kernels<WordProductKernels>().slots_per_pair;
   }
+  costs.winograd_products *= tuning::int8::kWinogradFactor;
   const CostModel model(view, costs);
   return algorithm.estimate(model) + model.rescale();
 }

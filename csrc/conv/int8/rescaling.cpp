@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "conv/tiles/reader.h"
 #include "elementwise/pieces.h"
@@ -15,6 +14,7 @@ constexpr double kLargestProduct = 255 * 255;
 // A result of eight bits may be off only within 1e-3 steps of a tie. The few roundings in float32
 // stay well below that while no term has more steps than this.
 constexpr double kLargestTerm = 2048;
+constexpr double kLargestSteps = 0x1p30;  // which the kernels round by way of int32
 // Between these, float32 neither overflows on the way nor loses digits.
 constexpr double kLeastFactor = 0x1p-80, kLargestFactor = 0x1p80;
 
@@ -23,15 +23,62 @@ T only_entry(const Array& entries) {
   return *static_cast<const T*>(entries.data);
 }
 
-// Sets values[c] to `convert(entry for channel c)`, and the spare ones to zero.
-template <class Entry, class T, class Convert>
-void list_by_channel(const Array& entries, Index channels, T* values, const Convert& convert) {
-  const Entry* first = static_cast<const Entry*>(entries.data);
-  const Index count = entries.size(), stride = entries.strides[0];
-  for (Index c = 0; c < lesser(count, channels); ++c) values[c] = convert(first[c * stride]);
-  if (count == 1) std::fill_n(values, channels, values[0]);
-  for (Index c = count; count > 1 && c < channels; ++c) values[c] = values[c - count];
+// One that lies outside its type gives a wrong result, but cannot overflow.
+int only_zero_point(const Quantization& quantization) {
+  return static_cast<std::int16_t>(only_entry<std::int32_t>(quantization.zero_point));
+}
+
+// The first `count` values repeat over the channels, and the spare ones after those become zero.
+template <class T>
+void repeat(T* values, Index count, Index channels) {
+  for (; count < channels; count *= 2) {
+    std::copy_n(values, lesser(count, channels - count), values + count);
+  }
   std::fill_n(values + channels, kSlack, T{0});
+}
+
+// All but the scales and the shifts, which like the residual are in units of `unit`.
+Rescaling without_factors(DType dtype, const Epilogue& epilogue, const Quantizations& quantizations,
+                          double to_steps, double unit) {
+  const ActivationTraits& activation = traits_of(epilogue.activation);
+  Rescaling rescaling{
+      .residual_scale = unit, .low = activation.low * unit, .high = activation.high * unit};
+  if (const Quantization& residual = quantizations.residual; residual.scale.data != nullptr) {
+    rescaling.residual_scale *= only_entry<float>(residual.scale);
+    rescaling.residual_zero_point = only_zero_point(residual);
+  }
+  if (!activation.is_clamp) {
+    rescaling.curve = epilogue.activation;
+    rescaling.gain = to_steps;
+  }
+  if (item_size(dtype) == 1) {
+    // Rounding keeps the order of values, so it does not matter whether it or the clamp comes
+    // first.
+    const auto whole = [](double steps) {
+      return static_cast<int>(std::nearbyint(std::fmin(std::fmax(steps, -255), 255)));
+    };
+    rescaling.rounding = byte_rounding(dtype, only_zero_point(quantizations.result),
+                                       whole(rescaling.low), whole(rescaling.high));
+  }
+  return rescaling;
+}
+
+bool is_moderate(double factor) { return kLeastFactor <= factor && factor <= kLargestFactor; }
+
+// Float32 will not do where a large bias cancels a large sum, or where a scale is extreme.
+bool suits_float32(const Rescaling& rescaling, Extent<double> scales, Extent<double> shifts,
+                   const Array& result, const Array& residual, Index longest_sum) {
+  const bool to_bytes = item_size(result.dtype) == 1;
+  const double largest_sum = kLargestProduct * greater(longest_sum, 1);
+  const double largest_scale =
+      to_bytes ? kLargestSteps / (largest_sum * rescaling.gain) : kLargestFactor;
+  const double largest_term = to_bytes ? kLargestTerm / rescaling.gain : kLargestFactor;
+  if (residual.data != nullptr) {
+    const bool is_bounded = item_size(residual.dtype) == 1;
+    if (is_bounded ? 255 * rescaling.residual_scale > largest_term : to_bytes) return false;
+  }
+  return scales.least >= kLeastFactor && scales.greatest <= largest_scale &&
+         shifts.greatest <= largest_term;
 }
 
 }  // namespace
@@ -51,24 +98,34 @@ Int8Call::Int8Call(const ConvArrays& arrays, const Epilogue& epilogue,
                    const Quantizations& quantizations, Index longest_sum)
     : channels_(arrays.result.shape[1]),
       pitch_(round_up(channels_, tuning::kChannelUnit) + kSlack),
-      source_zero_point_(only_entry<std::int32_t>(quantizations.first.zero_point)),
+      source_zero_point_(only_zero_point(quantizations.first)),
       weight_zero_points_(are_centered(arrays.second, quantizations.second) ? 0 : pitch_),
-      doubles_(2 * pitch_),
-      floats_(2 * pitch_) {
+      room_(2 * pitch_) {
   if (weight_zero_points_.data() != nullptr) {
-    list_by_channel<std::int32_t>(quantizations.second.zero_point, channels_,
-                                  weight_zero_points_.data(), std::identity{});
+    const Array& entries = quantizations.second.zero_point;
+    const Index count = lesser(entries.size(), channels_);
+    for (Index c = 0; c < count; ++c) {
+      weight_zero_points_[c] =
+          static_cast<const std::int32_t*>(entries.data)[c * entries.strides[0]];
+    }
+    repeat(weight_zero_points_.data(), count, channels_);
   }
-  if (arrays.result.dtype == DType::i32) return;
-  fold_scales(arrays.result.dtype, epilogue, quantizations);
-  if (!is_safe_in_float32(arrays.result, epilogue.residual, longest_sum)) return;
-  for (const Index start : {Index{0}, pitch_}) {
-    kernels<RowKernels<double>>().store(&doubles_[start], channels_ + kSlack, &floats_[start],
-                                        DType::f32, 1, false);
+  const Array& result = arrays.result;
+  if (result.dtype == DType::i32) return;
+
+  // A clamp works in steps as well as in real units, so under one the result's scale joins the
+  // rest.
+  const double to_steps =
+      item_size(result.dtype) == 1 ? 1.0 / only_entry<float>(quantizations.result.scale) : 1;
+  const double unit = traits_of(epilogue.activation).is_clamp ? to_steps : 1;
+  const double factor = unit * only_entry<float>(quantizations.first.scale);
+  const Array& weight_scales = quantizations.second.scale;
+  rescaling_ = without_factors(result.dtype, epilogue, quantizations, to_steps, unit);
+  if (result.dtype != DType::f64 && is_moderate(to_steps) && is_moderate(factor)) {
+    const auto [scales, shifts] = list_factors<float>(weight_scales, factor, epilogue.bias, unit);
+    if (suits_float32(rescaling_, scales, shifts, result, epilogue.residual, longest_sum)) return;
   }
-  rescaling_.real = DType::f32;
-  rescaling_.scale = &floats_[0];
-  rescaling_.shift = &floats_[pitch_];
+  list_factors<double>(weight_scales, factor, epilogue.bias, unit);
 }
 
 void Int8Call::describe_operands(Layer& layer) const {
@@ -76,66 +133,23 @@ void Int8Call::describe_operands(Layer& layer) const {
   layer.filter.zero_points = weight_zero_points_.data();
 }
 
-// A clamp works in steps as well as in real units, so under one the result's scale joins the
-// others.
-void Int8Call::fold_scales(DType dtype, const Epilogue& epilogue,
-                           const Quantizations& quantizations) {
-  const auto& [source, weights, result, residual] = quantizations;
-  const ActivationTraits& activation = traits_of(epilogue.activation);
-  const double to_steps = result.scale.data != nullptr ? 1.0 / only_entry<float>(result.scale) : 1;
-  const double unit = activation.is_clamp ? to_steps : 1;
-
-  double *const scale = &doubles_[0], *const shift = &doubles_[pitch_];
-  const double factor = unit * only_entry<float>(source.scale);
-  list_by_channel<float>(weights.scale, channels_, scale, [=](float w) { return factor * w; });
-  std::fill_n(shift, channels_ + kSlack, 0.0);
-  if (const Array& bias = epilogue.bias; bias.data != nullptr) {
-    kernels<RowKernels<double>>().load(bias.data, bias.dtype, bias.strides[0], channels_, shift);
-    for (Index c = 0; c < channels_; ++c) shift[c] *= unit;
-  }
-
-  rescaling_ = {.real = DType::f64, .scale = scale, .shift = shift, .residual_scale = unit};
-  if (residual.scale.data != nullptr) {
-    rescaling_.residual_scale *= only_entry<float>(residual.scale);
-    rescaling_.residual_zero_point = only_entry<std::int32_t>(residual.zero_point);
-  }
-  if (activation.is_clamp) {
-    rescaling_.low = activation.low * unit;
-    rescaling_.high = activation.high * unit;
-  } else {
-    rescaling_.curve = epilogue.activation;
-    rescaling_.gain = to_steps;
-  }
-  if (result.scale.data == nullptr) return;
-  // Rounding keeps the order of values, so it does not matter whether it or the clamp comes first.
-  const auto whole = [](double steps) {
-    return static_cast<int>(std::nearbyint(std::fmin(std::fmax(steps, -255), 255)));
+template <class T>
+Int8Call::Extents Int8Call::list_factors(const Array& scales, double factor, const Array& bias,
+                                         double unit) {
+  const auto list = [&](const Array& entries, double multiplier, T* values) {
+    const Index count = entries.data != nullptr ? lesser(entries.size(), channels_) : 0;
+    values[0] = 0;
+    kernels<RowKernels<T>>().load(entries.data, entries.dtype, entries.strides[0], count, values);
+    const Extent<T> extent =
+        kernels<RescaleKernels<T>>().multiply(values, count, static_cast<T>(multiplier));
+    repeat(values, greater(count, 1), channels_);
+    return Extent<double>{extent.least, extent.greatest};
   };
-  rescaling_.rounding =
-      byte_rounding(dtype, static_cast<std::int16_t>(only_entry<std::int32_t>(result.zero_point)),
-                    whole(rescaling_.low), whole(rescaling_.high));
-}
-
-// It is not where a large bias cancels a large sum, or a scale is extreme.
-bool Int8Call::is_safe_in_float32(const Array& result, const Array& residual,
-                                  Index longest_sum) const {
-  const double gain = rescaling_.gain;
-  if (result.dtype == DType::f64 || gain < kLeastFactor || gain > kLargestFactor) return false;
-  const bool to_bytes = item_size(result.dtype) == 1;
-  const double largest_sum = kLargestProduct * greater(longest_sum, 1);
-  const double largest_scale = to_bytes ? 0x1p30 / (largest_sum * gain) : kLargestFactor;
-  const double largest_term = to_bytes ? kLargestTerm / gain : kLargestFactor;
-  if (residual.data != nullptr) {
-    const bool is_bounded = item_size(residual.dtype) == 1;
-    if (is_bounded ? 255 * rescaling_.residual_scale > largest_term : to_bytes) return false;
-  }
-  bool is_safe = true;
-  for (Index c = 0; c < channels_; ++c) {
-    const double scale = doubles_[c], shift = doubles_[pitch_ + c];
-    is_safe &=
-        (scale >= kLeastFactor) & (scale <= largest_scale) & (std::abs(shift) <= largest_term);
-  }
-  return is_safe;
+  T* const room = reinterpret_cast<T*>(room_.data());
+  rescaling_.real = kArithmeticType<T>;
+  rescaling_.scale = room;
+  rescaling_.shift = room + pitch_;
+  return {list(scales, factor, room), list(bias, unit, room + pitch_)};
 }
 
 void rescale_totals(const Array& sums, const Array& residual, const Array& target,

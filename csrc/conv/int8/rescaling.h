@@ -20,14 +20,17 @@ class Int8Call {
   void describe_operands(Layer& layer) const;
 
  private:
-  void fold_scales(DType dtype, const Epilogue& epilogue, const Quantizations& quantizations);
-  bool is_safe_in_float32(const Array& result, const Array& residual, Index longest_sum) const;
+  struct Extents {
+    Extent<double> scales, shifts;
+  };
+  // Lists the scales and the shifts in `room_`, as values of type T.
+  template <class T>
+  Extents list_factors(const Array& scales, double factor, const Array& bias, double unit);
 
   const Index channels_, pitch_;
   const int source_zero_point_;
   const Scratch<std::int32_t> weight_zero_points_;
-  const Scratch<double> doubles_;  // the scales, and a pitch later the shifts
-  const Scratch<float> floats_;    // likewise
+  const Scratch<double> room_;
   Rescaling rescaling_;
 };
 

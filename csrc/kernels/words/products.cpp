@@ -93,11 +93,11 @@ constexpr ProductKernels<Word, Word, WordSum> product_table() {
 
 constexpr int kDotRows = kRegisters == 32 ? 4 : 2;
 
-template <class Byte, int Rows>
+template <class Byte, bool HasZeroPoints, int Rows>
 void dots_tile(const ByteDots& p, Index row, Index column) {
   constexpr int n = kLanes<std::int16_t>;
   const Index columns = lesser(kInnerColumns, p.columns - column);
-  const Pair* a = p.a + row * p.a_pitch;
+  const auto* a = reinterpret_cast<const std::int16_t*>(p.a + row * p.a_pitch);
   const std::uint8_t* b[kInnerColumns];
   Shorts zeros[kInnerColumns];
   CONVOPS_UNROLL
@@ -111,10 +111,10 @@ void dots_tile(const ByteDots& p, Index row, Index column) {
   const auto step = [&](Index k, const auto& read) __attribute__((always_inline)) {
     Words rows[Rows];
     CONVOPS_UNROLL
-    for (int i = 0; i < Rows; ++i) rows[i] = pinned(load_as<Words>(a + i * p.a_pitch + k / 2));
+    for (int i = 0; i < Rows; ++i) rows[i] = pinned(load_as<Words>(a + 2 * i * p.a_pitch + k));
     CONVOPS_UNROLL
     for (int j = 0; j < kInnerColumns; ++j) {
-      const auto weights = reinterpret_cast<Words>(read(j) - zeros[j]);
+      const auto weights = reinterpret_cast<Words>(HasZeroPoints ? read(j) - zeros[j] : read(j));
       CONVOPS_UNROLL
       for (int i = 0; i < Rows; ++i) sums[i][j] = add_products<Pair>(sums[i][j], rows[i], weights);
     }
@@ -147,8 +147,9 @@ void dots(const ByteDots& p) {
     for (Index row = 0; row < p.rows; row += kDotRows) {
       static_for<kDotRows>([&]<int I>() {
         if (lesser(p.rows - row, kDotRows) != I + 1) return;
-        p.dtype == DType::i8 ? dots_tile<std::int8_t, I + 1>(p, row, column)
-                             : dots_tile<std::uint8_t, I + 1>(p, row, column);
+        if (p.dtype == DType::u8) return dots_tile<std::uint8_t, true, I + 1>(p, row, column);
+        p.zero_points != nullptr ? dots_tile<std::int8_t, true, I + 1>(p, row, column)
+                                 : dots_tile<std::int8_t, false, I + 1>(p, row, column);
       });
     }
   }
