@@ -55,21 +55,6 @@ CONVOPS_INLINE void fill(T* target, Index count, const Make& make) {
   if (i < count) store_first(reinterpret_cast<WordSum*>(target + i), make(i), count - i);
 }
 
-CONVOPS_INLINE Index bytes_before(std::uintptr_t end, const void* p) {
-  return static_cast<Index>(end - reinterpret_cast<std::uintptr_t>(p));
-}
-
-// Up to a vector of bytes, `step` apart, each in a word of its own.
-CONVOPS_INLINE Words load_plane(const std::uint8_t* p, Index count, Index step,
-                                std::uintptr_t end) {
-  const Index readable = bytes_before(end, p);
-  if (step == 1 && readable >= n) return load_widened<WordSum, std::uint8_t>(p);
-  if (step == 2 && readable >= 2 * n) return load_widened<WordSum, std::uint16_t>(p) & 0xFF;
-  std::uint8_t bytes[n] = {};
-  for (Index i = 0; i < lesser(count, n); ++i) bytes[i] = p[i * step];
-  return load_widened<WordSum, std::uint8_t>(bytes);
-}
-
 template <class T>
 void gather(const Gather<T>& given, const ByteSource& bytes, Index channels, Index channel_stride) {
   const Gather<T> g = given;  // a copy, which no store can alias
@@ -93,7 +78,7 @@ void gather(const Gather<T>& given, const ByteSource& bytes, Index channels, Ind
           for (int c = 0; c < kChannelsIn<T>; ++c) {
             if (c >= channels) continue;
             const std::uint8_t* p = first + i * run.step + c * channel_stride;
-            stored |= load_plane(p, run.count - i, run.step, end) << c * Decoder<T>::kFieldBits;
+            stored |= load_bytes(p, run.count - i, run.step, end) << c * Decoder<T>::kFieldBits;
           }
           return decode(stored);
         });
@@ -145,7 +130,15 @@ void gather_pixels(const PixelGather<Word>& given, const ByteSource& bytes) {
         convert(first, run.count * g.channels, target);
         continue;
       }
-      for (Index i = 0; i < run.count; ++i) {
+      // A pixel of few channels, such as a photograph's, is one load.
+      const bool is_one_load =
+          stride == 1 && g.groups == 1 && g.channels <= kAtOnce && run.step > 0;
+      const Index room = bytes_before(end, first) - kAtOnce;
+      const Index quick = !is_one_load || room < 0 ? 0 : lesser(run.count, room / run.step + 1);
+      for (Index i = 0; i < quick; ++i) {
+        store_as(target + i * g.pitch, decode(load_channels<Word>(first + i * run.step)));
+      }
+      for (Index i = quick; i < run.count; ++i) {
         for (Index group = 0; group < g.groups; ++group) {
           convert(first + i * run.step + group * g.channels * stride, g.channels,
                   target + i * g.pitch + group * words);

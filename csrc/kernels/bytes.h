@@ -19,6 +19,22 @@ CONVOPS_INLINE Vector<T, Lanes * sizeof(T)> load_widened(const void* p) {
   }(std::make_integer_sequence<int, Lanes>{});
 }
 
+CONVOPS_INLINE Index bytes_before(std::uintptr_t end, const void* p) {
+  return static_cast<Index>(end - reinterpret_cast<std::uintptr_t>(p));
+}
+
+// Up to a vector of bytes, `step` apart, each in a word of its own. Memory is readable up to `end`.
+CONVOPS_INLINE Words load_bytes(const std::uint8_t* p, Index count, Index step,
+                                std::uintptr_t end) {
+  constexpr int n = kLanes<WordSum>;
+  const Index readable = bytes_before(end, p);
+  if (step == 1 && readable >= n) return load_widened<WordSum, std::uint8_t>(p);
+  if (step == 2 && readable >= 2 * n) return load_widened<WordSum, std::uint16_t>(p) & 0xFF;
+  std::uint8_t bytes[n] = {};
+  for (Index i = 0; i < lesser(count, n); ++i) bytes[i] = p[i * step];
+  return load_widened<WordSum, std::uint8_t>(bytes);
+}
+
 // The real numbers that a vector of bytes stands for, before their scale.
 template <class T>
 CONVOPS_INLINE Vec<T> load_less_zero(const std::uint8_t* p, DType dtype, int zero_point) {

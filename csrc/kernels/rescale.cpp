@@ -61,7 +61,7 @@ void store_bare_sums(const Rescale<Sum>& given) {
 }
 
 // Takes blocks of sums to the target. It is made in registers, where no store can alias it.
-// `IsPlain` is for the usual job: adjacent bytes, with no residual and no curve.
+// `IsPlain` is for the usual job: adjacent bytes or floats, with no residual and no curve.
 template <class T, class Sum, bool AlongChannels, bool IsPlain>
 class Finisher {
   using V = Vec<T>;
@@ -72,7 +72,7 @@ class Finisher {
       : job_(job),
         how_(rescaling),
         rounder_(rescaling.rounding),
-        to_bytes_(IsPlain || item_size(job.dtype) == 1),
+        to_bytes_(item_size(job.dtype) == 1),
         step_(IsPlain ? 1 : job.target_step) {}
 
   // The last block of a long line overlaps the one before it.
@@ -157,7 +157,8 @@ class Finisher {
                          step);
     }
     T values[kBlock * n];
-    const bool in_place = job_.dtype == kArithmeticType<T> && step == 1 && count == Vectors * n;
+    const bool in_place =
+        (IsPlain || job_.dtype == kArithmeticType<T>) && step == 1 && count == Vectors * n;
     T* const row = in_place ? static_cast<T*>(job_.target) + offset : values;
     const V low = broadcast(static_cast<T>(how_.low)), high = broadcast(static_cast<T>(how_.high));
     CONVOPS_UNROLL
@@ -186,8 +187,9 @@ void rescale(const Rescale<Sum>& job, const Rescaling& rescaling) {
   if (rescaling.scale == nullptr) return store_bare_sums(job);
   assert(!job.accumulate && (is_floating(job.dtype) || item_size(job.dtype) == 1));
   if (rescaling.real == DType::f64) return rescale_in<double, false>(job, rescaling);
-  const bool is_plain = item_size(job.dtype) == 1 && job.target_step == 1 &&
-                        job.residual == nullptr && rescaling.curve.kind == Activation::none;
+  const bool is_plain = (item_size(job.dtype) == 1 || job.dtype == DType::f32) &&
+                        job.target_step == 1 && job.residual == nullptr &&
+                        rescaling.curve.kind == Activation::none;
   is_plain ? rescale_in<float, true>(job, rescaling) : rescale_in<float, false>(job, rescaling);
 }
 

@@ -24,11 +24,6 @@ CONVOPS_INLINE void transpose_pieces(const WordPanel<Word>& p, const std::uint8_
   std::uint8_t* room = p.room + kVectorBytes + done * n;
   for (Index piece = 0; piece < p.piece_count; ++piece, done = 0) {
     const std::uint8_t* first = source + p.pieces[piece];
-    if (length == 1 && stride == 1 && can_read(first, 1)) {
-      store_as(room, load_widened<WordSum, std::uint8_t>(first));
-      room += kVectorBytes;
-      continue;
-    }
     const Index whole = length == 1                                     ? 0
                         : can_read(first, round_up(length, kPieceUnit)) ? length
                         : targets == n ? length / kPieceUnit * kPieceUnit
@@ -102,42 +97,100 @@ CONVOPS_INLINE void pack_in_order(const WordPanel<Word>& p, const std::uint8_t* 
   }
 }
 
+// The zero points of a vector of targets, as signed bytes would have them.
+template <class Word>
+CONVOPS_INLINE Words load_zero_points(const WordPanel<Word>& p, Index target) {
+  if (p.zero_points == nullptr) return Words{};
+  return load_as<Words>(p.zero_points + target) + flipped(0, p.dtype, DType::i8);
+}
+
+CONVOPS_INLINE Shorts in_both_halves(Words v) {
+  return reinterpret_cast<Shorts>(join_halves(v, v << 16));
+}
+
+// Calls `body(target, column)` for each vector of targets, with its place in the panels' first row.
+template <class Word, class Body>
+CONVOPS_INLINE void each_vector(const WordPanel<Word>& p, const Body& body) {
+  Word* panel = p.panel;
+  for (Index first = 0; first < p.targets; first += p.pitch, panel += p.panel_stride) {
+    for (Index i = 0; i < lesser(p.pitch, p.targets - first); i += n) body(first + i, panel + i);
+  }
+}
+
+// A few rows at a time, so that the filter is read nearly in its own order.
+template <class Word>
+CONVOPS_INLINE void pack_adjacent_targets(const WordPanel<Word>& p, WordSum flip) {
+  constexpr int kChannels = kChannelsIn<Word>, kFieldBits = 32 / kChannels, kRows = 8;
+  for (Index first = 0; first < p.rows; first += kRows) {
+    const Index rows = lesser(kRows, p.rows - first);
+    const std::uint8_t* lines[kRows][kChannels];
+    WordSum masks[kRows] = {};  // of the fields that have a channel
+    for (Index i = 0; i < rows * kChannels; ++i) {
+      const Index piece = p.places[first * kChannels + i] / kVectorBytes - 1;
+      lines[i / kChannels][i % kChannels] = p.source + p.pieces[greater(piece, 0)];
+      if (piece >= 0)
+        masks[i / kChannels] |= ~0U >> (32 - kFieldBits) << i % kChannels * kFieldBits;
+      if (const Index next = piece + kRows * kChannels; next < p.piece_count) {
+        for (Index t = 0; t < p.targets; t += 64) __builtin_prefetch(p.source + p.pieces[next] + t);
+      }
+    }
+    each_vector(p, [&](Index target, Word* column) __attribute__((always_inline)) {
+      const Shorts zeros = in_both_halves(load_zero_points(p, target));
+      const auto pack_rows = [&](const auto& load) __attribute__((always_inline)) {
+        for (Index r = 0; r < rows; ++r) {
+          Words stored{};
+          CONVOPS_UNROLL
+          for (int c = 0; c < kChannels; ++c)
+            stored |= load(lines[r][c] + target) << ((c + 1) * kFieldBits - 8);
+          const Words words =
+              std::is_same_v<Word, Pair> ? to_pairs(stored ^ flip, zeros) : stored ^ flip;
+          store_as(column + (first + r) * p.pitch, words & masks[r]);
+        }
+      };
+      const Index left = p.targets - target;
+      left >= n ? pack_rows([](const std::uint8_t* bytes) {
+        return load_widened<WordSum, std::uint8_t>(bytes);
+      })
+                : pack_rows([&](const std::uint8_t* bytes) {
+                    return load_bytes(bytes, left, 1, p.readable.end);
+                  });
+    });
+  }
+}
+
 template <class Word>
 void pack(const WordPanel<Word>& given) {
   constexpr int kChannels = kChannelsIn<Word>;
   const WordPanel<Word> p = given;  // a copy, which no store can alias
-  assert(item_size(p.dtype) == 1 && p.pitch >= round_up(p.targets, n));
+  assert(item_size(p.dtype) == 1 && p.pitch % n == 0);
+  assert(p.target_stride != 1 || p.piece_length == 1);
   assert((std::is_same_v<Word, Pair> || p.zero_points == nullptr));
   const WordSum flip = flip_between(p.dtype, DType::i8) * 0x01010101U;
-  for (Index target = 0; target < p.targets; target += n) {
-    // The zero points, as signed bytes would have them.
-    Words zeros{};
-    if (p.zero_points != nullptr) {
-      zeros = load_as<Words>(p.zero_points + target) + flipped(0, p.dtype, DType::i8);
-    }
+  if (p.target_stride == 1) return pack_adjacent_targets(p, flip);
+  each_vector(p, [&](Index target, Word* column) __attribute__((always_inline)) {
+    const Words zeros = load_zero_points(p, target);
     store_as(p.room, zeros ^ flip);
-    const auto zero_pairs = reinterpret_cast<Shorts>(join_halves(zeros, zeros << 16));
 
     const std::uint8_t* source = p.source + target * p.target_stride;
     const Index targets = lesser(n, p.targets - target);
     const Index done = targets == n ? p.bytes_in_order / kPieceUnit * kPieceUnit : 0;
-    pack_in_order(p, source + p.pieces[0], done, p.panel + target, flip, zero_pairs);
+    pack_in_order(p, source + p.pieces[0], done, column, flip, in_both_halves(zeros));
     transpose_pieces(p, source, targets, done);
 
     const std::int32_t* places = p.places + done;
-    Word* row = p.panel + target + done / kChannels * p.pitch;
+    Word* row = column + done / kChannels * p.pitch;
     for (Index r = done / kChannels; r < p.rows; ++r, places += kChannels, row += p.pitch) {
       const Words odd = join_halves(load_moved<1>(p.room, places[kChannels / 2 - 1]),
                                     load_moved<3>(p.room, places[kChannels - 1]));
       if constexpr (std::is_same_v<Word, Pair>) {
-        store_as(row, to_pairs(odd ^ flip, zero_pairs));
+        store_as(row, to_pairs(odd ^ flip, in_both_halves(zeros)));
       } else {
         const Words even =
             join_halves(load_moved<0>(p.room, places[0]), load_moved<2>(p.room, places[2]));
         store_as(row, ((even & 0x00FF00FF) | (odd & 0xFF00FF00)) ^ flip);
       }
     }
-  }
+  });
 }
 
 }  // namespace

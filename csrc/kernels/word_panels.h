@@ -2,7 +2,8 @@
 //
 // The bytes of a word may lie anywhere in the filter, but lie alike for every target channel. So
 // the pieces that hold them are first transposed as they are, four bytes at a time, and the words
-// are then picked from those.
+// are then picked from those. Where the target channels are adjacent, each piece is one byte, and
+// nothing needs transposing.
 #pragma once
 
 #include "core/integers.h"
@@ -10,7 +11,7 @@
 
 namespace convops {
 
-// The transposed pieces follow each other. Each takes whole loads, or as a single byte one word.
+// The transposed pieces follow each other, each filled up to whole loads.
 constexpr Index kPieceUnit = 16;
 static constexpr Index piece_room(Index length) {
   return length == 1 ? 4 : round_up(length, kPieceUnit);
@@ -32,9 +33,9 @@ struct WordPanel {
   Index piece_count, piece_length;
   const std::int32_t* places;  // of the bytes of each row's words
   Index rows;
-  Index bytes_in_order;  // so many at the start of the first piece are those of the first rows
-  Word* panel;           // its rows are filled up to whole vectors
-  Index pitch;
+  Index bytes_in_order;       // so many at the start of the first piece are those of the first rows
+  Word* panel;                // its rows are filled up to whole vectors
+  Index pitch, panel_stride;  // the targets beyond one panel's pitch go into the next
   AddressRange readable;
   std::uint8_t* room;  // with a spare vector on either side
 };

@@ -176,7 +176,9 @@ def _run(
     dtype, meaning = _resolve_result(dtype, _as_number(scale), _as_number(zero_point))
     if out is not None and native(getattr(out, "dtype", dtype)) != dtype:
         raise TypeError(f"out has dtype {out.dtype}, but must have the result's, dtype={dtype}")
-    entries = beside(x._values, x._scale, x._zero_point, w._scale, w._zero_point, *meaning)
+    entries: tuple[Array, ...] = x._scale, x._zero_point, w._scale, w._zero_point, *meaning
+    if type(x._values) is not np.ndarray:
+        entries = beside(x._values, *entries)
     options = geometry, w._axis, activation, dtype
     y = _layer(options, x._values, w._values, b, *entries, out=out)
     return Quantized._of(y, *meaning) if meaning else y

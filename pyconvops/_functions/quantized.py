@@ -177,7 +177,7 @@ def as_quantization(
 
 def beside(array: Array, *entries: Array) -> tuple[Array, ...]:
     """Scales and zero points on the device of `array`."""
-    if type(array) is np.ndarray or not is_cupy(array):
+    if not is_cupy(array):
         return entries
     return tuple(upload(device_of(array), x) for x in entries)
 

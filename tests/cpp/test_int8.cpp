@@ -106,6 +106,17 @@ TEST(wide_layers) {
   }
 }
 
+// As a matrix product has them, with the outputs adjacent.
+TEST(transposed_weights) {
+  Random random("transposed_weights");
+  for (int i = 0; i < repeats(20); ++i) {
+    Int8Case c = any_int8_case(
+        random, {random.between(1, 9), random.between(1, 300), random.between(1, 300)});
+    c.second.layout = c.pass == Pass::forward ? Layout::fortran : Layout::c_order;
+    check(c);
+  }
+}
+
 // Past float32's whole numbers, past the table of taps, and past that of phases.
 TEST(layers_in_parts) {
   Random random("layers_in_parts");

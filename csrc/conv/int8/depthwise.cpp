@@ -128,6 +128,7 @@ struct Int8Depthwise final : Schedule {
             .points = count_words(partition.sweep), .depth = 1, .width = partition.blocking.groups},
         shared(side_by_side(layer), packed, [&] { return make_key(layer); }) {
     for (const Sweep::Tap& tap : partition.sweep.taps) tap_pixels.push_back(tap.pixel);
+    tap_pixels.resize(tap_pixels.size() + kChannelsIn<Word>);  // to fill the last word
   }
 
   void run(const Layer& layer) const override {
@@ -178,7 +179,6 @@ class Worker {
                  sweep_),
         tile_(writes_bytes_ ? 0 : layout_.pixels * pitch_ + kSlack),
         room_((kDepthwiseRows + schedule.packed.points) * width_),
-        pointers_(schedule.packed.points * kChannelsIn<Word>),
         writer_(layer, sweep_, layout_),
         strides_(writes_bytes_ ? target_step_strides(layer, sweep_)
                                : scaled(layout_.pitch, pitch_)) {}
@@ -197,7 +197,6 @@ class Worker {
     job.weight_pitch = width_;
     job.rescaling = layer_.slice_channels(channels.begin, 0, 1).rescaling;
     job.room = room_.data();
-    job.pointers = pointers_.data();
     for (Index p = 0; p < count_of(sweep_.phases); ++p) {
       run_phase(job, box, p, channels.begin);
       job.weights += Int8Depthwise<Word>::words_of(sweep_.phases[p]) * width_;
@@ -244,7 +243,6 @@ class Worker {
   Window window_;
   WeightBlocks<Word, TapPacker<Word>> weights_;
   const Scratch<WordSum> tile_, room_;
-  const Scratch<const std::uint8_t*> pointers_;
   Writer<WordSum> writer_;
   const Point strides_;  // between the steps of a phase, in the target or the tile
   std::vector<Index> steps_, places_;

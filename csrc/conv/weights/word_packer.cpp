@@ -51,8 +51,10 @@ void WordRows<Word>::start(Index channels) {
   const Index taps = count_of(tap_offsets_), stride = layer_.filter.source_stride;
   const auto [lowest_tap, highest_tap] = std::ranges::minmax(tap_offsets_);
   const Index lowest_channel = lesser(0, (channels - 1) * stride);
-  const Cut cut =
-      cheapest_cut(taps, highest_tap - lowest_tap, channels, (channels - 1) * std::abs(stride));
+  const Cut cut = layer_.filter.target_stride == 1
+                      ? Cut{.joins_taps = false, .joins_channels = false, .length = 1}
+                      : cheapest_cut(taps, highest_tap - lowest_tap, channels,
+                                     (channels - 1) * std::abs(stride));
   channels_ = channels;
   piece_length_ = cut.length;
 
@@ -84,27 +86,26 @@ void WordRows<Word>::pack(Index group, Index first_channel, Range targets, Word*
   const Filter& filter = layer_.filter;
   const Index end = place_in_room(count_of(pieces_) * piece_room(piece_length_), lanes_);
   const Scratch<std::uint8_t> room(end + 2 * kCacheLine);
-  for_each_part(targets, pitch, [&](Range part) {
-    const Index offset = group * filter.group_stride + first_channel * filter.source_stride +
-                         part.begin * filter.target_stride;
-    const Index channel = group * layer_.target_channels + part.begin;
-    kernels<WordPanelKernels<Word>>().pack(
-        {.source = static_cast<const std::uint8_t*>(filter.at(offset)),
-         .dtype = filter.dtype,
-         .zero_points = filter.zero_points != nullptr ? filter.zero_points + channel : nullptr,
-         .targets = part.count,
-         .target_stride = filter.target_stride,
-         .pieces = pieces_.data(),
-         .piece_count = count_of(pieces_),
-         .piece_length = piece_length_,
-         .places = places_.data(),
-         .rows = count_of(places_) / kChannelsIn<Word>,
-         .bytes_in_order = bytes_in_order_,
-         .panel = panel + (part.begin - targets.begin) / pitch * stride,
-         .pitch = pitch,
-         .readable = readable_,
-         .room = room.data() + kCacheLine});
-  });
+  const Index offset = group * filter.group_stride + first_channel * filter.source_stride +
+                       targets.begin * filter.target_stride;
+  const Index channel = group * layer_.target_channels + targets.begin;
+  kernels<WordPanelKernels<Word>>().pack(
+      {.source = static_cast<const std::uint8_t*>(filter.at(offset)),
+       .dtype = filter.dtype,
+       .zero_points = filter.zero_points != nullptr ? filter.zero_points + channel : nullptr,
+       .targets = targets.count,
+       .target_stride = filter.target_stride,
+       .pieces = pieces_.data(),
+       .piece_count = count_of(pieces_),
+       .piece_length = piece_length_,
+       .places = places_.data(),
+       .rows = count_of(places_) / kChannelsIn<Word>,
+       .bytes_in_order = bytes_in_order_,
+       .panel = panel,
+       .pitch = pitch,
+       .panel_stride = stride,
+       .readable = readable_,
+       .room = room.data() + kCacheLine});
 }
 
 template class WordRows<Pair>;

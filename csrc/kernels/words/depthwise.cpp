@@ -32,19 +32,15 @@ CONVOPS_INLINE Words zip_within(Words a, Words b) {
 template <class Word, class Read>
 CONVOPS_INLINE void add_word(Block& sums, const Words* weights, const Read& read) {
   using Byte = std::uint8_t;
-  const Words a = read(0), b = read(1);
-  static_for<2>([&]<int Half>() __attribute__((always_inline)) {
-    const Words two = zip_within<Byte, Half>(a, b);
-    static_for<2>([&]<int Quarter>() __attribute__((always_inline)) {
-      constexpr int i = 2 * Half + Quarter;
-      if constexpr (std::is_same_v<Word, Pair>) {
-        sums[i] = add_products<Word>(sums[i], zip_within<Byte, Quarter>(two, Words{}), weights[i]);
-      } else {
-        const Words others = zip_within<Byte, Half>(read(2), read(3));
-        sums[i] = add_products<Word>(sums[i], zip_within<std::uint16_t, Quarter>(two, others),
-                                     weights[i]);
-      }
-    });
+  constexpr bool kIsQuad = std::is_same_v<Word, Quad>;
+  const Words a = read(0), b = read(1), c = kIsQuad ? read(2) : Words{},
+              d = kIsQuad ? read(3) : Words{};
+  static_for<4>([&]<int I>() __attribute__((always_inline)) {
+    const Words two = zip_within<Byte, I / 2>(a, b);
+    const Words words = kIsQuad
+                            ? zip_within<std::uint16_t, I % 2>(two, zip_within<Byte, I / 2>(c, d))
+                            : zip_within<Byte, I % 2>(two, Words{});
+    sums[I] = add_products<Word>(sums[I], words, weights[I]);
   });
 }
 
@@ -56,11 +52,10 @@ class Filter {
  public:
   CONVOPS_INLINE explicit Filter(const Depthwise<Word>& job)
       : job_(job),
-        taps_(Taps > 0 ? Taps : job.tap_count),
-        words_(ceil_div(taps_, kTapsPerWord)),
+        words_(ceil_div(Taps > 0 ? Taps : job.tap_count, kTapsPerWord)),
         last_block_(greater(job.channels - kVectorBytes, 0)) {}
 
-  CONVOPS_INLINE void run() {
+  CONVOPS_INLINE void run() const {
     lay_out_blocks();
     if (job_.sums != nullptr)
       return each_output([&](const Block& sums, const Block*, Index at) {
@@ -94,24 +89,14 @@ class Filter {
     }
   }
 
-  // A spare tap of the last word reads the last tap again, and its weights are zero.
+  // `pixel(tap)` is where the channels of a tap start.
   template <class Pixel>
-  CONVOPS_INLINE void aim(const Pixel& pixel) {
-    if constexpr (Taps > 0) {
-      CONVOPS_UNROLL
-      for (int t = 0; t < Taps; ++t) fixed_[t] = pixel(t);
-    } else {
-      for (Index t = 0; t < words_ * kTapsPerWord; ++t)
-        job_.pointers[t] = pixel(lesser(t, taps_ - 1));
-    }
-  }
-
-  CONVOPS_INLINE void add_taps(Block& sums, const Block* rows, Index channel) const {
+  CONVOPS_INLINE void add_taps(Block& sums, const Block* rows, Index channel,
+                               const Pixel& pixel) const {
     const auto add = [&](Index word) __attribute__((always_inline)) {
       add_word<Word>(sums, rows[kWeights + word], [&](int j) __attribute__((always_inline)) {
-        const Index tap = word * kTapsPerWord + j;
-        const std::uint8_t* pixel = Taps > 0 ? fixed_[lesser(tap, Taps - 1)] : job_.pointers[tap];
-        return load_as<Words>(pixel + channel) ^ (Flips ? 0x80808080 : 0);
+        const std::uint8_t* bytes = pixel(word * kTapsPerWord + j) + channel;
+        return pinned(load_as<Words>(bytes) ^ (Flips ? 0x80808080 : 0));
       });
     };
     if constexpr (Taps > 0) {
@@ -122,8 +107,7 @@ class Filter {
     }
   }
 
-  CONVOPS_INLINE void lay_out_blocks() {
-    aim([&](Index) { return job_.padding; });
+  CONVOPS_INLINE void lay_out_blocks() const {
     each_block([&](Index channel, Block* rows) __attribute__((always_inline)) {
       const auto lay_out = [&](Index row, const void* values) __attribute__((always_inline)) {
         CONVOPS_UNROLL
@@ -140,7 +124,7 @@ class Filter {
       }
       // The data keeps its zero point, so the sums start from minus what that adds to them.
       Block sums = {};
-      add_taps(sums, rows, channel);
+      add_taps(sums, rows, channel, [&](Index) { return job_.padding; });
       CONVOPS_UNROLL
       for (int i = 0; i < 4; ++i) rows[kStart][i] = -sums[i];
     });
@@ -148,22 +132,26 @@ class Filter {
 
   // Calls `store(sums, rows, offset in the target)`.
   template <class Store>
-  CONVOPS_INLINE void each_output(const Store& store) {
+  CONVOPS_INLINE void each_output(const Store& store) const {
     for (Index output = 0; output < job_.outputs; ++output) {
       const std::uint8_t* const* window = job_.pixels + job_.steps[output];
       const Index place = job_.places[output];
-      aim([&](Index tap) { return window[job_.taps[tap]]; });
+      const std::uint8_t* fixed[Taps + 1] = {};
+      CONVOPS_UNROLL
+      for (int tap = 0; tap < Taps; ++tap) fixed[tap] = window[job_.taps[tap]];
+      const auto pixel = [&](Index tap) __attribute__((always_inline)) {
+        return Taps > 0 ? fixed[lesser(tap, Taps - 1)] : window[job_.taps[tap]];
+      };
       each_block([&](Index channel, const Block* rows) __attribute__((always_inline)) {
         Block sums = {rows[kStart][0], rows[kStart][1], rows[kStart][2], rows[kStart][3]};
-        add_taps(sums, rows, channel);
+        add_taps(sums, rows, channel, pixel);
         store(sums, rows, place + channel);
       });
     }
   }
 
   const Depthwise<Word> job_;  // a copy, which no store can alias
-  const Index taps_, words_, last_block_;
-  const std::uint8_t* fixed_[Taps + 1] = {};
+  const Index words_, last_block_;
 };
 
 template <class Word, bool Flips, int Taps>

@@ -15,7 +15,7 @@ struct Depthwise {
   const std::uint8_t* padding;        // a pixel of zero points
   DType dtype;
   Index channels;
-  const Index* taps;  // in the window
+  const Index* taps;  // in the window. Any pixel fills the last word, whose spare weights are zero.
   Index tap_count;
   const Word* weights;  // a row of channels for each word of taps
   Index weight_pitch;
@@ -27,7 +27,6 @@ struct Depthwise {
   Rescaling rescaling = {};
   // For each block: kDepthwiseRows rows, and one for each word of taps.
   WordSum* room;
-  const std::uint8_t** pointers;  // room for a pointer for each tap of the words
 };
 
 constexpr Index kDepthwiseRows = 3;

@@ -21,6 +21,7 @@ struct Multiplier {
   static constexpr int tile_rows(int vectors) {
     if (vectors == 0 || vectors > kPanelVectors + (kRegisters == 16)) return 0;
     if (kRegisters == 32) return vectors == 4 ? 6 : 8;
+    if (vectors == 3 && !kHasQuads) return 3;
     return vectors == 1 ? 8 : 12 / vectors;
   }
   CONVOPS_INLINE static Words add(Words sums, Words a, Words b) {
