@@ -1,7 +1,7 @@
 """Quantize a pretrained ResNet-18 to eight bits, and compare it with the float network.
 
-Its ranges are calibrated on a few of scikit-image's photographs, and it is tested on crops of others.
-The weights are those of resnet18.py.
+Its ranges are calibrated on a few of scikit-image's photographs, and it is tested on crops of
+others. The weights are those of resnet18.py.
 """
 
 import argparse
@@ -92,16 +92,13 @@ def main():
     rng, in_floats = np.random.default_rng(0), FloatLayers(layers)
     resnet18(in_floats, crops(CALIBRATION, 4, rng))
     in_int8 = Int8Layers(layers, in_floats.ranges)
-    float_bytes = sum(w.nbytes + b.nbytes for w, b in layers.values())
-    print(
-        f"The network takes {in_int8.nbytes / 1e6:.1f} MB, and {float_bytes / 1e6:.1f} MB in float32"
-    )
+    size, float_size = in_int8.nbytes, sum(w.nbytes + b.nbytes for w, b in layers.values())
+    print(f"The network takes {size / 1e6:.1f} MB, and {float_size / 1e6:.1f} MB in float32")
 
     images = crops(TESTS, 16, rng)
     expected, found = (resnet18(kind, images).argmax(1) for kind in (in_floats, in_int8))
-    print(
-        f"Its top class is the float network's on {(found == expected).sum()} of {len(images)} other crops"
-    )
+    agreeing = (found == expected).sum()
+    print(f"Its top class is the float network's on {agreeing} of {len(images)} other crops")
 
 
 if __name__ == "__main__":

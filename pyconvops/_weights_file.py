@@ -1,4 +1,4 @@
-"""The file of packed weights, as docs/packed-weights.md describes it."""
+"""The file of packed weights, as docs/quantization.md describes it."""
 
 import contextlib
 import os

@@ -194,7 +194,10 @@ class ConvPlan::State {
         layer.rescaling = call.rescaling();
         layer.residual = epilogue.residual.data;
       }
-      schedule_->run(layer);
+      // A compiled function repeats its plans without asking whether they still serve.
+      const bool is_outdated =
+          signature.has_centered_weights && layer.filter.zero_points != nullptr;
+      is_outdated ? run_layer(layer) : schedule_->run(layer);
     }
     if (route_ != Route::fused) rescale_totals(sums, epilogue.residual, result, call.rescaling());
   }

@@ -1,4 +1,4 @@
-// Weights that are powers of two, in 4 or 8 bits each. docs/packed-weights.md has the format.
+// Weights that are powers of two, in 4 or 8 bits each. docs/quantization.md has the format.
 #pragma once
 
 #include "core/integers.h"

@@ -136,7 +136,7 @@ TEST(a_plan_refuses_each_kind_of_change) {
   const Weights w(g.w_shape());
   const Call call(g, Pass::forward, w.tensor);
   const Tensor channels({40}, DType::f32), residual(g.y_shape(), DType::f32);
-  const Epilogue planned{channels, residual, {Activation::leaky_relu, 0.5}, false, channels};
+  const Epilogue planned{channels, residual, {Activation::leaky_relu, 0.5}};
   set_num_threads(2);
   const ConvPlan plan(call.problem, Pass::forward, call.arrays, planned);
 

@@ -1,6 +1,7 @@
 """The private ops that keep a compiled network's data in eight bits."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -101,6 +102,21 @@ def test_constant_weights_are_packed_once_for_each_zero_point(monkeypatch):
     result = compiled(x)
     assert len(set(packed)) == 3 and all(forms.nbytes >= W.values.nbytes for forms in packed)
     assert_array_equal(result, fn(x).data)
+
+
+def test_a_zero_point_that_is_an_argument_may_change():
+    x = any_quantized(np.random.default_rng(0), (1, 32, 30, 30), np.uint8).values
+
+    def fn(x, zero_point):
+        return conv(
+            x,
+            SimpleNamespace(values=W.values, scale=W.scale, zero_point=zero_point, shape=W.shape),
+            put=lambda array: array,
+        )
+
+    compiled = graph.compile(fn)
+    for zero_point in np.int32([[0], [0], [-128], [0]]):
+        assert_array_equal(compiled(x, zero_point), fn(x, zero_point).data)
 
 
 def test_an_operand_without_its_meaning_is_refused():
