@@ -7,6 +7,7 @@ from statistics import geometric_mean
 import numpy as np
 
 import pyconvops as co
+from pyconvops import _cpu
 
 from .comparison import Comparison, check_agreement
 from .layers import Layer, load_layers, make_operands, random_array
@@ -99,6 +100,7 @@ def _measure(layers: list[Layer], options: Options) -> list[Comparison]:
         [family, *(_mean_and_least(by_peer[peer]) for peer in PEERS)]
         for family, by_peer in ratios.items()
     ]
+    print(f"With dot products of bytes: {_cpu.has_dot_products()}\n")
     print(table, Table(["family: mean (least)", *PEERS], means), sep="\n\n")
     return rows
 

@@ -69,6 +69,9 @@ static constexpr bool have_same_strides(const Array& a, const Array& b) {
   return true;
 }
 
+// The least that any system protects at a time.
+constexpr Index kSmallestPage = 4096;
+
 // The addresses from an array's lowest byte to the one after its highest.
 struct AddressRange {
   std::uintptr_t begin = 0, end = 0;

@@ -98,25 +98,30 @@ template <class Word>
 void gather_pixels(const PixelGather<Word>& given, const ByteSource& bytes) {
   constexpr int kChannels = kChannelsIn<Word>, kAtOnce = n * kChannels;
   const PixelGather<Word> g = given;  // a copy, which no store can alias
-  const Index words = ceil_div(g.channels, kChannels), stride = g.channel_stride;
-  assert(item_size(g.dtype) == 1 && g.channels > 0 && g.pitch >= g.groups * words);
+  assert(item_size(g.dtype) == 1 && g.span_count > 0);
   const Decoder<Word> decode(g.dtype, bytes.zero_point);
   const std::uintptr_t end = bytes.end;
+  const Run span = g.spans[0];
+  // Of up to a vector of channels.
+  const auto convert_few = [&](const std::uint8_t* source, Index count,
+                               Word* target) __attribute__((always_inline)) {
+    if (span.step == 1 && (count >= kAtOnce || can_load(source, kAtOnce, end))) {
+      return store_as(target, decode(load_channels<Word>(source)));
+    }
+    std::uint8_t copy[kAtOnce] = {};
+    for (Index c = 0; c < lesser(count, kAtOnce); ++c) copy[c] = source[c * span.step];
+    store_as(target, decode(load_channels<Word>(copy)));
+  };
   const auto convert = [&](const std::uint8_t* source, Index count,
                            Word* target) __attribute__((always_inline)) {
     Index i = 0;
-    for (const Index stop = stride == 1 ? lesser(count, bytes_before(end, source) - kAtOnce + 1)
-                                        : 0;
-         i < stop; i += kAtOnce, target += n) {
+    for (; span.step == 1 && i + kAtOnce <= count; i += kAtOnce, target += n) {
       store_as(target, decode(load_channels<Word>(source + i)));
     }
-    for (; i < count; i += kAtOnce, target += n) {
-      std::uint8_t copy[kAtOnce] = {};
-      for (Index c = 0; c < lesser(count - i, kAtOnce); ++c) copy[c] = source[(i + c) * stride];
-      store_as(target, decode(load_channels<Word>(copy)));
-    }
+    for (; i < count; i += kAtOnce, target += n)
+      convert_few(source + i * span.step, count - i, target);
   };
-  const bool has_no_gaps = stride == 1 && g.groups == 1 && g.pitch * kChannels == g.channels;
+  const bool has_no_gaps = span.step == 1 && g.span_count == 1 && g.pitch * kChannels == span.count;
   Word* target = g.target;
   for (Index line = 0; line < g.line_count; ++line) {
     for (Index r = 0; r < g.run_count; target += g.runs[r++].count * g.pitch) {
@@ -125,23 +130,19 @@ void gather_pixels(const PixelGather<Word>& given, const ByteSource& bytes) {
         fill(target, run.count * g.pitch, [&](Index) { return decode.padding(); });
         continue;
       }
-      const std::uint8_t* first = g.source + g.lines[line] + run.offset;
-      if (has_no_gaps && run.step == g.channels) {
-        convert(first, run.count * g.channels, target);
-        continue;
-      }
-      // A pixel of few channels, such as a photograph's, is one load.
-      const bool is_one_load =
-          stride == 1 && g.groups == 1 && g.channels <= kAtOnce && run.step > 0;
-      const Index room = bytes_before(end, first) - kAtOnce;
-      const Index quick = !is_one_load || room < 0 ? 0 : lesser(run.count, room / run.step + 1);
-      for (Index i = 0; i < quick; ++i) {
-        store_as(target + i * g.pitch, decode(load_channels<Word>(first + i * run.step)));
-      }
-      for (Index i = quick; i < run.count; ++i) {
-        for (Index group = 0; group < g.groups; ++group) {
-          convert(first + i * run.step + group * g.channels * stride, g.channels,
-                  target + i * g.pitch + group * words);
+      const std::uint8_t* first = g.source + (g.lines[line] + run.offset + span.offset);
+      if (has_no_gaps && run.step == span.count) {
+        convert(first, run.count * span.count, target);
+      } else if (g.span_count == 1 && span.count <= kAtOnce) {
+        for (Index i = 0; i < run.count; ++i)
+          convert_few(first + i * run.step, span.count, target + i * g.pitch);
+      } else {
+        for (Index i = 0; i < run.count; ++i) {
+          Word* words = target + i * g.pitch;
+          for (const Run* part = g.spans; part != g.spans + g.span_count; ++part) {
+            convert(first + (i * run.step + part->offset - span.offset), part->count, words);
+            words += ceil_div(part->count, kChannels);
+          }
         }
       }
     }

@@ -8,8 +8,8 @@ namespace convops {
 
 struct ByteSource {
   int zero_point;
-  // A load may reach beyond the bytes that are wanted, up to this address. What it finds there goes
-  // into channels that the weights meet with zeros, or is dropped.
+  // A load may reach beyond the bytes that are wanted, within their page and up to this address.
+  // What it finds there goes into channels that the weights meet with zeros, or is dropped.
   std::uintptr_t end;
 };
 
@@ -22,7 +22,8 @@ struct PixelGather {
   Index line_count;
   const Run* runs;
   Index run_count;
-  Index groups, channels, channel_stride;  // each group starts a new word
+  const Run* spans;  // of a pixel's channels. Each starts a new word.
+  Index span_count;
   Word* target;
   Index pitch;
 };

@@ -19,17 +19,20 @@ CONVOPS_INLINE Vector<T, Lanes * sizeof(T)> load_widened(const void* p) {
   }(std::make_integer_sequence<int, Lanes>{});
 }
 
-CONVOPS_INLINE Index bytes_before(std::uintptr_t end, const void* p) {
-  return static_cast<Index>(end - reinterpret_cast<std::uintptr_t>(p));
+// Whether a load from an array's element at `p` stays within its page, and before the array's end.
+CONVOPS_INLINE bool can_load(const void* p, Index bytes, std::uintptr_t end) {
+  const auto address = reinterpret_cast<std::uintptr_t>(p);
+  return address + bytes <= end && address % kSmallestPage + bytes <= kSmallestPage;
 }
 
-// Up to a vector of bytes, `step` apart, each in a word of its own. Memory is readable up to `end`.
+// Up to a vector of bytes, `step` apart, each in a word of its own. Their array ends at `end`.
 CONVOPS_INLINE Words load_bytes(const std::uint8_t* p, Index count, Index step,
                                 std::uintptr_t end) {
   constexpr int n = kLanes<WordSum>;
-  const Index readable = bytes_before(end, p);
-  if (step == 1 && readable >= n) return load_widened<WordSum, std::uint8_t>(p);
-  if (step == 2 && readable >= 2 * n) return load_widened<WordSum, std::uint16_t>(p) & 0xFF;
+  if (step == 1 && (count >= n || can_load(p, n, end)))
+    return load_widened<WordSum, std::uint8_t>(p);
+  if (step == 2 && (count > n || can_load(p, 2 * n, end)))
+    return load_widened<WordSum, std::uint16_t>(p) & 0xFF;
   std::uint8_t bytes[n] = {};
   for (Index i = 0; i < lesser(count, n); ++i) bytes[i] = p[i * step];
   return load_widened<WordSum, std::uint8_t>(bytes);
@@ -63,16 +66,14 @@ CONVOPS_INLINE void store_bytes(std::uint8_t* p, Bytes bytes, Index count, Index
   });
 }
 
-// No value beyond this is told from it by any zero point.
+// Any value beyond this saturates, whatever the zero point.
 constexpr int kFarSteps = 1024;
 
 // The whole number nearest to each value, as far as kFarSteps. NaN gives 0.
 template <class T>
 CONVOPS_INLINE Vec<T> whole_steps(Vec<T> v) {
-  // Beside this number, the last place is 1: the addition does the rounding.
-  constexpr T kRounder = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;
   v = clamp(v == v ? v : Vec<T>{}, broadcast<T>(-kFarSteps), broadcast<T>(kFarSteps));
-  return v + kRounder - kRounder;
+  return v + kRounder<T> - kRounder<T>;
 }
 
 class ByteRounder {

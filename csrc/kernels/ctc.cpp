@@ -11,10 +11,6 @@ namespace {
 template <class T>
 constexpr T kInfinity = static_cast<T>(__builtin_inf());
 
-// Adding this leaves a small whole number in the low bits of the sum.
-template <class T>
-constexpr T kRounder = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;
-
 template <class T>
 CONVOPS_INLINE Vec<T> as_float(Mask<T> whole) {
   return from_bits<T>(whole + to_bits<T>(broadcast(kRounder<T>))) - kRounder<T>;

@@ -63,6 +63,12 @@ CONVOPS_INLINE Words to_pairs(Words high_bytes, Shorts zero_points) {
   return reinterpret_cast<Words>((reinterpret_cast<Shorts>(high_bytes) >> 8) - zero_points);
 }
 
+// The address may lie beyond the weights, so it is not formed as a pointer.
+CONVOPS_INLINE void prefetch(const void* base, Index offset) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset;
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 // Bytes that lie in the order of the rows need no room. Meanwhile this fetches those of the next
 // target channels.
 template <class Word>
@@ -70,12 +76,9 @@ CONVOPS_INLINE void pack_in_order(const WordPanel<Word>& p, const std::uint8_t* 
                                   Word* row, WordSum flip, Shorts zero_points) {
   const Index stride = p.target_stride;
   for (Index i = 0; i < count; i += kPieceUnit) {
-    const auto next =
-        reinterpret_cast<std::uintptr_t>(source) + (n + i / kPieceUnit % 4 * (n / 4)) * stride + i;
+    const Index next = (n + i / kPieceUnit % 4 * (n / 4)) * stride + i;
     CONVOPS_UNROLL
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the weights
-    for (int j = 0; j < n / 4; ++j)
-      __builtin_prefetch(reinterpret_cast<const void*>(next + j * stride));
+    for (int j = 0; j < n / 4; ++j) prefetch(source, next + j * stride);
     Floats columns[4];
     load_columns_at<float>(source + i, stride, columns);
     CONVOPS_UNROLL

@@ -36,8 +36,8 @@ struct WordPanel {
   Index bytes_in_order;       // so many at the start of the first piece are those of the first rows
   Word* panel;                // its rows are filled up to whole vectors
   Index pitch, panel_stride;  // the targets beyond one panel's pitch go into the next
-  AddressRange readable;
-  std::uint8_t* room;  // with a spare vector on either side
+  AddressRange readable;      // what a load may reach, besides the pieces
+  std::uint8_t* room;         // with a spare vector on either side
 };
 
 template <class Word>

@@ -68,7 +68,7 @@ CONVOPS_INLINE Vec<T> power_of_two(Mask<T> n) {
 template <class T>
 CONVOPS_INLINE Vec<T> reduce_exponential(Vec<T> x, Mask<T>& n) {
   constexpr bool single = sizeof(T) == 4;
-  const Vec<T> rounder = broadcast<T>(single ? 0x1.8p23 : 0x1.8p52);
+  const Vec<T> rounder = broadcast(kRounder<T>);
   const Vec<T> shifted = fma(x, broadcast(T(1.4426950408889634)), rounder);
   const Vec<T> whole = shifted - rounder;
   n = reinterpret_cast<Mask<T>>(x == x ? shifted : rounder) - reinterpret_cast<Mask<T>>(rounder);
@@ -159,7 +159,7 @@ CONVOPS_INLINE Vec<T> log(Vec<T> x) {
   const Mask<T> bits = to_bits<T>(abs<T>(is_subnormal ? x * kLift : x));
   const Mask<T> n = (bits - to_bits<T>(broadcast(T(0.7071067811865476)))) >> kMantissaBits<T>;
   const Vec<T> m = from_bits<T>(bits - n * ((Mask<T>{} + 1) << kMantissaBits<T>));
-  const Vec<T> rounder = broadcast<T>(single ? 0x1.8p23 : 0x1.8p52);
+  const Vec<T> rounder = broadcast(kRounder<T>);
   const Vec<T> exponent = from_bits<T>(to_bits<T>(rounder) + n + (is_subnormal & -54)) - rounder;
   // log m is 2 (s + s^3 / 3 + s^5 / 5 + ...).
   const Vec<T> s = (m - 1) / (m + 1), square = s * s;

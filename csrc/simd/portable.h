@@ -76,10 +76,10 @@ CONVOPS_INLINE Words add_pairs(Words sums, Words a, Words b) {
 
 CONVOPS_INLINE Bytes round_to_bytes(const Floats (&v)[4], Shorts offset) {
   // Beside this number, a float's last place is 1: the addition does the rounding.
-  constexpr float kRounder = 0x1.8p23F;
+  constexpr float kWhole = 0x1.8p23F;
   Bytes bytes{};
   for (int i = 0; i < 4; ++i) {
-    Floats whole = (v[i] + kRounder - kRounder) + static_cast<float>(offset[0]);
+    Floats whole = (v[i] + kWhole - kWhole) + static_cast<float>(offset[0]);
     whole = whole > -128 ? whole : Floats{} - 128;  // also for a NaN in a spare lane
     whole = whole > 127 ? Floats{} + 127 : whole;
     for (int lane = 0; lane < 4; ++lane)

@@ -15,8 +15,7 @@
 //   kSlotsPerPair                    how many times longer that takes than a multiply-add of floats
 //   add_quads(sums, data, weights)   likewise for four bytes. It needs CONVOPS_DOT_PRODUCTS.
 //   kQuadData                        the type of those bytes of data. The weights' are signed.
-//   round_to_bytes(v, offset)        rounds four vectors, which fit int32, to the nearest even,
-//   adds
+//   round_to_bytes(v, offset)        rounds four vectors that fit int32 to the nearest even, adds
 //                                    `offset` and saturates. Each 16 bytes of the result come from
 //                                    the same 16 bytes of each vector in turn.
 #pragma once
@@ -46,6 +45,11 @@ using Vec = Vector<T, kVectorBytes>;
 
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
+
+// Beside this number the last place is 1. So adding it rounds a small value to a whole one, which
+// then lies in the low bits of the sum.
+template <class T>
+constexpr T kRounder = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;
 
 // What comparing two Vec<T> gives: signed integers of T's size, all ones where it holds.
 template <class T>

@@ -100,8 +100,8 @@ class Quantized:
         """The real numbers, as a new array of a float dtype on the device of `values`."""
         if not is_float(real := as_dtype("dtype", dtype)):
             raise TypeError(f"dtype must be {FLOAT_NAMES}; got {real}")
-        entries = beside(self._values, self._scale, self._zero_point)
-        return _dequantize(self._values, *entries, real, self._axis)
+        scale, zero_point = beside(self._values, self._scale, self._zero_point)
+        return _dequantize(self._values, scale, zero_point, real, self._axis)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("only the int8 layers read a Quantized; dequantize() gives an array")
@@ -162,7 +162,8 @@ def quantize(
     entries = as_quantization(
         scale, 0 if zero_point is None else zero_point, stored, x.shape, along
     )
-    return Quantized._of(_quantize(x, *beside(x, *entries), stored, along), *entries, along)
+    scale, zero_point = beside(x, *entries)
+    return Quantized._of(_quantize(x, scale, zero_point, stored, along), *entries, along)
 
 
 def as_quantization(

@@ -34,8 +34,8 @@ def check_quantization(name: str, values: Spec, scale: Spec, zero_point: Spec, c
     for entries in (scale, zero_point):
         if entries.shape not in ((), (1,), (count,)):
             raise ShapeError(
-                f"{name} has a scale or zero point of shape {entries.shape}, where it takes "
-                f"1 or {count}"
+                f"{name} has a scale or zero point of shape {entries.shape}, where it takes one"
+                + f" or {count}" * (count != 1)
             )
 
 

@@ -117,6 +117,16 @@ TEST(transposed_weights) {
   }
 }
 
+// Winograd reads a large window in strips of words, which start and end within the groups.
+TEST(groups_that_end_in_part_of_a_word) {
+  for (const Index channels : {33, 41}) {
+    const Axis dilated{.size = 48, .taps = 3, .dilation = 8};
+    check({.geometry = {1, channels, 4, 3, {dilated, dilated}},
+           .first = {DType::u8, Layout::channels_last},
+           .symmetric_weights = true});
+  }
+}
+
 // Past float32's whole numbers, past the table of taps, and past that of phases.
 TEST(layers_in_parts) {
   Random random("layers_in_parts");

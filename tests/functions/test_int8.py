@@ -4,9 +4,18 @@ import itertools
 
 import numpy as np
 import pytest
+from fresh_python import run_code
 from hypothesis import given
 from hypothesis import strategies as st
-from int8_reference import EIGHT_BITS, any_quantized, assert_quantizes, exact_sums, reals, run
+from int8_reference import (
+    EIGHT_BITS,
+    any_quantized,
+    any_values,
+    assert_quantizes,
+    exact_sums,
+    reals,
+    run,
+)
 from layer_reference import Layer, assert_matches
 from layer_strategies import (
     EXAMPLES,
@@ -19,7 +28,9 @@ from layer_strategies import (
     rngs,
     sliced,
 )
+from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose, assert_array_equal
+from process_memory import needs_linux
 
 import pyconvops as co
 from pyconvops import _cpu
@@ -171,6 +182,46 @@ def test_channels_last_is_kept_and_empty_operands_are_taken():
     assert run(layer, co.Quantized(x.values[:0], 1), w, b).shape == (0, *layer.y_shape[1:])
     nothing = co.Quantized(np.ones((2, 0), np.int8), 1)
     assert co.int8_linear(nothing, nothing, [3, -4], activation="relu").tolist() == [[3, 0]] * 2
+
+
+@any_device
+@pytest.mark.parametrize("strides", [(40, 1, 0), (40, 0, 1), (0, 1, 1), (1, 1, 1), (40, 1, 20)])
+def test_weights_that_overlap_themselves(strides):
+    rng, layer = np.random.default_rng(0), Layer("conv", (2, 37, 20), (32, 37, 3))
+    x = any_quantized(rng, layer.x_shape, np.uint8, layout=channels_last)
+    w = co.Quantized(as_strided(any_values(rng, 2000, np.int8), layer.w_shape, strides), 1)
+    assert_array_equal(run(layer, x, w, dtype=np.int32), exact_sums(layer, x, w))
+
+
+@needs_linux
+def test_no_load_reaches_into_an_unreadable_gap():
+    code = """
+        import ctypes, mmap
+        page, rows = mmap.PAGESIZE, 40
+        memory = np.frombuffer(mmap.mmap(-1, 2 * rows * page), np.int8).reshape(rows, 2, page)
+        memory[...] = 1
+        for row in memory:
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(row[1].ctypes.data), page, 0)
+        ones = lambda *shape: co.Quantized(np.ones(shape, np.int8), 1)
+        for n in 3, 20, 70:
+            ends = memory[:, 0, -n:]
+            sums = [co.int8_linear(ones(64, n), co.Quantized(ends, 1)) / n]
+            sums += [co.int8_linear(ones(64, rows), co.Quantized(ends.T, 1)) / rows]
+            sums += [co.int8_linear(co.Quantized(ends, 1), ones(64, n)) / n]
+            planes = co.Quantized(ends[:, None], 1)
+            sums += [co.int8_conv(planes, ones(8, 1, 1), stride=s) for s in (1, 2)]
+            sums += [co.int8_conv(co.Quantized(ends.T[None], 1), ones(n, 1, 1), groups=n)]
+            assert all((y == 1).all() for y in sums)
+    """
+    run_code(code)
+
+
+def test_a_curve_near_its_zero_keeps_fine_steps():
+    scales = np.linspace(2.9997, 3, 200) / (255 * 127)
+    x = co.Quantized(np.uint8([[0]]), 1, 255)
+    w = co.Quantized(np.full((200, 1), 127, np.int8), scales, axis=0)
+    exact = co.linear(reals(x), reals(w), activation="hardsigmoid")
+    assert_quantizes(co.int8_linear(x, w, activation="hardsigmoid", dtype="u1", scale=2e-7), exact)
 
 
 ONES = np.ones((2, 2, 3), np.int8)

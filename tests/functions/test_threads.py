@@ -127,6 +127,16 @@ def test_ctrl_c_ends_a_long_call(name):
     assert run_code(code, INTERRUPTING, timeout=60) == "True"
 
 
+@pytest.mark.parametrize("groups", [1, 256])
+def test_ctrl_c_ends_a_long_eight_bit_call(groups):
+    code = f"""
+        filled = lambda *shape: co.Quantized(np.broadcast_to(np.int8(1), shape), 1)
+        x, w = filled(64, 256, 70, 70), filled(256, 256 // {groups}, {9 if groups == 1 else 61}, 61)
+        print(stops_promptly(lambda: co.int8_conv(x, w, padding="same", groups={groups})))
+    """
+    assert run_code(code, INTERRUPTING, timeout=60) == "True"
+
+
 @pytest.mark.parametrize("groups", [1, 32])
 def test_ctrl_c_ends_a_long_sum_under_each_algorithm(groups):
     """A weight gradient has the fewest tasks, and so the longest."""

@@ -125,5 +125,5 @@ def test_an_operand_without_its_meaning_is_refused():
         conv(x, residual=x.view(np.int8))
     with pytest.raises(TypeError, match="int32 zero point"):
         evaluate(Dequantize(FLOAT32)(x, STEP, np.array(1, np.uint8)))
-    with pytest.raises(co.ShapeError, match="1 or 32"):
+    with pytest.raises(co.ShapeError, match="one or 32"):
         evaluate(Dequantize(FLOAT32, 1)(x, np.ones(4, np.float32), ZERO))

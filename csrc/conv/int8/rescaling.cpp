@@ -14,6 +14,7 @@ constexpr double kLargestProduct = 255 * 255;
 // A result of eight bits may be off only within 1e-3 steps of a tie. The few roundings in float32
 // stay well below that while no term has more steps than this.
 constexpr double kLargestTerm = 2048;
+constexpr double kLargestBend = 4;  // a curve may come back to zero from a value as large as this
 constexpr double kLargestSteps = 0x1p30;  // which the kernels round by way of int32
 // Between these, float32 neither overflows on the way nor loses digits.
 constexpr double kLeastFactor = 0x1p-80, kLargestFactor = 0x1p80;
@@ -65,7 +66,7 @@ Rescaling without_factors(DType dtype, const Epilogue& epilogue, const Quantizat
 
 bool is_moderate(double factor) { return kLeastFactor <= factor && factor <= kLargestFactor; }
 
-// Float32 will not do where a large bias cancels a large sum, or where a scale is extreme.
+// Float32 will not do where a scale is extreme, nor for eight bits where large terms could cancel.
 bool suits_float32(const Rescaling& rescaling, Extent<double> scales, Extent<double> shifts,
                    const Array& result, const Array& residual, Index longest_sum) {
   const bool to_bytes = item_size(result.dtype) == 1;
@@ -73,6 +74,7 @@ bool suits_float32(const Rescaling& rescaling, Extent<double> scales, Extent<dou
   const double largest_scale =
       to_bytes ? kLargestSteps / (largest_sum * rescaling.gain) : kLargestFactor;
   const double largest_term = to_bytes ? kLargestTerm / rescaling.gain : kLargestFactor;
+  if (rescaling.curve.kind != Activation::none && kLargestBend > largest_term) return false;
   if (residual.data != nullptr) {
     const bool is_bounded = item_size(residual.dtype) == 1;
     if (is_bounded ? 255 * rescaling.residual_scale > largest_term : to_bytes) return false;

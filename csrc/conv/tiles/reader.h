@@ -82,14 +82,14 @@ class Reader<Word> : public PixelRuns {
   using PixelRuns::PixelRuns;
 
   Tile<Word> read_planes(Range words, Word* tile, Index pitch) const;
-  Tile<Word> read_pixels(Range words, Word* tile, Index pitch) const;
-  Tile<Word> read_rows(Range words, Word* tile) const {
-    return read_pixels(words, tile, words.count);
-  }
+  Tile<Word> read_pixels(Range words, Word* tile, Index pitch);
+  Tile<Word> read_rows(Range words, Word* tile) { return read_pixels(words, tile, words.count); }
 
  private:
-  // The channels of the source that some words of one group hold.
+  // The channels of the source that some words hold, as far as the end of their first group.
   Range channels_of(Range words) const;
+
+  std::vector<Run> spans_;
 };
 
 }  // namespace convops::cpu

@@ -31,7 +31,7 @@ Tile<Word> Reader<Word>::read_planes(Range words, Word* tile, Index pitch) const
 }
 
 template <IsWord Word>
-Tile<Word> Reader<Word>::read_pixels(Range words, Word* tile, Index pitch) const {
+Tile<Word> Reader<Word>::read_pixels(Range words, Word* tile, Index pitch) {
   if (!tensor_.interleaved && tensor_.channel_stride != 1) {
     const Index block = lesser(words.count, kCacheLine / sizeof(Word));
     const Index plane = spread_pitch<Word>(pixel_count_, 1);
@@ -47,21 +47,27 @@ Tile<Word> Reader<Word>::read_pixels(Range words, Word* tile, Index pitch) const
     });
     return {tile, pitch, 1};
   }
-  // Several groups come whole, and are as good as one if they fill their last words.
-  const Index groups = ceil_div(words.count, layer_.source_channels);
-  const bool are_ragged = layer_.stored_channels % kChannelsIn<Word> != 0;
-  const Range channels = channels_of(words);
+  // Groups that fill their last words are as good as one.
+  const Index stride = tensor_.channel_stride;
+  spans_.clear();
+  for (Range rest = words; rest.count > 0;) {
+    const Range channels = channels_of(rest);
+    if (spans_.empty() || spans_.back().count % kChannelsIn<Word> != 0) {
+      spans_.push_back({.offset = channels.begin * stride, .step = stride, .count = 0});
+    }
+    spans_.back().count += channels.count;
+    const Index taken = ceil_div(channels.count, kChannelsIn<Word>);
+    rest = {rest.begin + taken, rest.count - taken};
+  }
   kernels<ByteGatherKernels<Word>>().gather_pixels(
-      {.source =
-           static_cast<const std::uint8_t*>(tensor_.at(channels.begin * tensor_.channel_stride)),
+      {.source = static_cast<const std::uint8_t*>(tensor_.data),
        .dtype = tensor_.dtype,
        .lines = lines_.data(),
        .line_count = count_of(lines_),
        .runs = runs_.data(),
        .run_count = count_of(runs_),
-       .groups = are_ragged ? groups : 1,
-       .channels = are_ragged ? channels.count : words.count * kChannelsIn<Word>,
-       .channel_stride = tensor_.channel_stride,
+       .spans = spans_.data(),
+       .span_count = count_of(spans_),
        .target = tile,
        .pitch = pitch},
       bytes_);

@@ -5,12 +5,21 @@
 #include <limits>
 
 #include "conv/tiles/blocking.h"
+#include "core/axis_order.h"
 #include "core/scratch.h"
 
 namespace convops::cpu {
 namespace {
 
-AddressRange range_of(const Array& bytes) {
+// All that the weights span, or nothing if a gap between them could hold an unreadable page.
+AddressRange readable_range(const Array& bytes) {
+  const AxisOrder order(bytes);
+  Index span = 1;
+  for (int place = 0; place < bytes.rank; ++place) {
+    const Index length = bytes.shape[order[place]], stride = std::abs(bytes.strides[order[place]]);
+    if (length > 1 && stride - span >= kSmallestPage) return {};
+    span += (length - 1) * stride;
+  }
   return AddressRange::of(bytes.data, 1, bytes.rank, bytes.shape, bytes.strides, 1);
 }
 
@@ -22,7 +31,8 @@ struct Cut {
 };
 
 // `tap_span` and `channel_span` are the distances from the first to the last of each.
-Cut cheapest_cut(Index taps, Index tap_span, Index channels, Index channel_span) {
+Cut cheapest_cut(Index taps, Index tap_span, Index channels, Index channel_span,
+                 bool may_span_gaps) {
   Cut best{};
   double least = std::numeric_limits<double>::infinity();
   for (const bool joins_taps : {true, false}) {
@@ -30,7 +40,8 @@ Cut cheapest_cut(Index taps, Index tap_span, Index channels, Index channel_span)
       const Index length = 1 + joins_taps * tap_span + joins_channels * channel_span;
       const double loads = 1.0 * (joins_taps ? 1 : taps) * (joins_channels ? 1 : channels) *
                            ceil_div(length, kPieceUnit);
-      if (loads < least) least = loads, best = {joins_taps, joins_channels, length};
+      if (loads < least && (may_span_gaps || !joins_taps))
+        least = loads, best = {joins_taps, joins_channels, length};
     }
   }
   return best;
@@ -42,7 +53,7 @@ template <IsWord Word>
 WordRows<Word>::WordRows(const Layer& layer)
     : layer_(layer),
       lanes_(Registers(layer.arithmetic).lanes),
-      readable_(range_of(filter_array(layer))) {
+      readable_(readable_range(filter_array(layer))) {
   fill_offsets(tap_offsets_, layer.lengths(&Axis::taps), layer.filter.strides, layer.rank);
 }
 
@@ -54,7 +65,7 @@ void WordRows<Word>::start(Index channels) {
   const Cut cut = layer_.filter.target_stride == 1
                       ? Cut{.joins_taps = false, .joins_channels = false, .length = 1}
                       : cheapest_cut(taps, highest_tap - lowest_tap, channels,
-                                     (channels - 1) * std::abs(stride));
+                                     (channels - 1) * std::abs(stride), readable_.end != 0);
   channels_ = channels;
   piece_length_ = cut.length;
 

@@ -22,6 +22,8 @@ class WordRows {
     const Index position = tap_positions_[tap] + channel * channel_step_;
     const bool is_next = position == bytes_in_order_ && position == count_of(places_);
     bytes_in_order_ += is_next && position < piece_length_;
+    // The kernel reads those bytes only once, but weights that are broadcast repeat them.
+    if (!is_next) bytes_in_order_ = lesser(bytes_in_order_, position);
     places_.push_back(static_cast<std::int32_t>(place_in_room(position, lanes_)));
   }
   void fill_word();
