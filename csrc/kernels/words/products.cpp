@@ -125,12 +125,13 @@ void dots_tile(const ByteDots& p, Index row, Index column) {
     step(k, [&](int j) { return load_widened<std::int16_t, Byte>(b[j] + k); });
   }
   if (whole < p.depth) {
-    Shorts ends[kInnerColumns];
+    // Weights at their zero point fill the last vectors.
+    std::uint8_t ends[kInnerColumns][n];
     for (int j = 0; j < kInnerColumns; ++j) {
-      ends[j] = zeros[j];
-      for (Index k = whole; k < p.depth; ++k) ends[j][k - whole] = static_cast<Byte>(b[j][k]);
+      __builtin_memset(ends[j], zeros[j][0], n);
+      __builtin_memcpy(ends[j], b[j] + whole, p.depth - whole);
     }
-    step(whole, [&](int j) { return ends[j]; });
+    step(whole, [&](int j) { return load_widened<std::int16_t, Byte>(ends[j]); });
   }
   WordSum totals[Rows][kInnerColumns];
   CONVOPS_UNROLL

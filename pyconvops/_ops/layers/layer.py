@@ -1,6 +1,5 @@
 """A layer's arguments, checked and resolved once, and how its passes reach the kernels."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from math import prod
@@ -112,12 +111,13 @@ class Layer:
         On the CPU it keeps its plan from one call to the next. That of an eight-bit layer takes
         all the fields of `Int8Operands` after the result.
         """
-        make: Callable[..., Kernel]
-        if is_integer(self.arithmetic):
-            make = device.kernels.int8_kernel
-            return make(self.problem, which, activation, shared_weights)
-        make = device.kernels.conv_kernel
-        return make(self.problem, which, activation, accumulate, shared_weights)
+        kernels = device.kernels
+        kernel: Kernel = (
+            kernels.int8_kernel(self.problem, which, activation, shared_weights)
+            if is_integer(self.arithmetic)
+            else kernels.conv_kernel(self.problem, which, activation, accumulate, shared_weights)
+        )
+        return kernel
 
     def sum_pixels(self, device: Device, gb: Array, gy: Array, accumulate: bool = False) -> None:
         """The gradient of the bias, for real arrays."""
