@@ -75,7 +75,7 @@ __global__ void int8_epilogue_kernel(const __grid_constant__ Walk<kWalkedCount> 
 void apply_int8_epilogue(Stream& stream, const Array& sums, const Array& result,
                          const Epilogue& epilogue, const Quantizations& quantizations) {
   assert(!sums.data || (sums.dtype == DType::f64 && have_same_shape(sums, result)));
-  assert(!epilogue.accumulate && !epilogue.scale.data);
+  assert(!epilogue.accumulate);
   if (result.size() > INT32_MAX) throw std::length_error("on a GPU, a layer cannot be this wide");
   const Array channels{.strides = {0, 1}};
   const Walk<kWalkedCount> walk({result, sums, epilogue.residual, channels});
