@@ -8,7 +8,7 @@
 #include "conv/stencil/packer.h"
 #include "conv/tiles/destination.h"
 #include "conv/tiles/partition.h"
-#include "conv/tiles/reader.h"
+#include "conv/tiles/word_reader.h"
 #include "conv/tiles/writer.h"
 #include "conv/weights/blocks.h"
 #include "conv/weights/word_packer.h"
@@ -112,7 +112,7 @@ class Window {
   const Layer in_quads_;
   const Sweep& sweep_;
   const Index block_, pitch_;
-  Reader<Quad> reader_;
+  WordReader<Quad> reader_;
   const Scratch<Quad> copy_;
   const Scratch<const std::uint8_t*> pixels_;
 };

@@ -1,7 +1,7 @@
 // A thread's current tile of one operand.
 #pragma once
 
-#include "conv/tiles/reader.h"
+#include "conv/tiles/word_reader.h"
 #include "core/scratch.h"
 
 namespace convops::cpu {
@@ -90,7 +90,7 @@ class Operand {
   const Form form_;
   const Index unit_, pixels_, pitch_;
   const Scratch<T> room_;
-  Reader<T> reader_;
+  std::conditional_t<IsWord<T>, WordReader<T>, Reader<T>> reader_;
   Box box_;
   Range channels_ = {0, 0};
   Tile<T> tile_ = {};

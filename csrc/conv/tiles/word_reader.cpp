@@ -1,19 +1,20 @@
-#include "conv/tiles/reader.h"
+#include "conv/tiles/word_reader.h"
+
 #include "core/isa.h"
 #include "core/scratch.h"
 
 namespace convops::cpu {
 
-template <IsWord Word>
-Range Reader<Word>::channels_of(Range words) const {
+template <class Word>
+Range WordReader<Word>::channels_of(Range words) const {
   const Index group = words.begin / layer_.source_channels;
   const Index first = words.begin % layer_.source_channels * kChannelsIn<Word>;
   return {group * layer_.stored_channels + first,
           lesser(words.count * kChannelsIn<Word>, layer_.stored_channels - first)};
 }
 
-template <IsWord Word>
-Tile<Word> Reader<Word>::read_planes(Range words, Word* tile, Index pitch) const {
+template <class Word>
+Tile<Word> WordReader<Word>::read_planes(Range words, Word* tile, Index pitch) const {
   for (Index i = 0; i < words.count; ++i) {
     const Range channels = channels_of({words.begin + i, 1});
     kernels<ByteGatherKernels<Word>>().gather(
@@ -30,8 +31,8 @@ Tile<Word> Reader<Word>::read_planes(Range words, Word* tile, Index pitch) const
   return {tile, 1, pitch};
 }
 
-template <IsWord Word>
-Tile<Word> Reader<Word>::read_pixels(Range words, Word* tile, Index pitch) {
+template <class Word>
+Tile<Word> WordReader<Word>::read_pixels(Range words, Word* tile, Index pitch) {
   if (!tensor_.interleaved && tensor_.channel_stride != 1) {
     const Index block = lesser(words.count, kCacheLine / sizeof(Word));
     const Index plane = spread_pitch<Word>(pixel_count_, 1);
@@ -74,7 +75,7 @@ Tile<Word> Reader<Word>::read_pixels(Range words, Word* tile, Index pitch) {
   return {tile, pitch, 1};
 }
 
-template class Reader<Pair>;
-template class Reader<Quad>;
+template class WordReader<Pair>;
+template class WordReader<Quad>;
 
 }  // namespace convops::cpu
