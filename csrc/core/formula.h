@@ -17,6 +17,13 @@ enum class Operation : int {
   sqrt,
   activate,             // the activation of the first value
   scale_by_derivative,  // the first value times the activation's derivative at the second
+  minimum,              // NaN if either is
+  absolute,
+  log1p,
+  erf,
+  // The whole number nearest to the first value, plus the second, within the type's range.
+  round_to_uint8,
+  round_to_int8,
 };
 
 // Values are numbered: first the operands, and then the result of each instruction. The last one is

@@ -33,6 +33,7 @@ bool is_dense(const StridedBlock& block) {
 
 template <class T>
 void scatter(const T* dense, const StridedBlock& block) {
+  if (!is_floating(block.dtype)) return kernels<FormulaKernels<T>>().scatter_bytes(dense, block);
   const auto store = kernels<RowKernels<T>>().store;
   if (block.columns == 1) {
     return store(dense, block.rows, block.data, block.dtype, block.row_stride, false);

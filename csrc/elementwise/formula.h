@@ -1,5 +1,5 @@
-// Formulas on whole arrays, in one pass. Operands have any float type and strides, and are
-// broadcast as in NumPy. No array is empty.
+// Formulas on whole arrays, in one pass. Operands have any float or eight-bit type and any strides,
+// and are broadcast as in NumPy. No array is empty.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,8 @@
 
 namespace convops::cpu {
 
-// `out` may be one of the operands, but overlaps none in any other way.
+// `out` may be one of the operands, but overlaps none in any other way. It may have eight bits if
+// the last instruction rounds to its type.
 void map_formula(DType arithmetic, const std::vector<Instruction>& formula,
                  const std::vector<Array>& operands, const Array& out);
 

@@ -3,6 +3,7 @@
 #include <cassert>
 
 #include "kernels/activations.h"
+#include "kernels/bytes.h"
 #include "kernels/map.h"
 #include "simd/export.h"
 #include "simd/formats.h"
@@ -10,8 +11,52 @@
 namespace convops::CONVOPS_ISA {
 namespace {
 
+// As one row, if its rows follow each other.
+CONVOPS_INLINE StridedBlock with_long_rows(StridedBlock block) {
+  if (block.row_stride != block.columns * block.column_stride) return block;
+  block.columns *= block.rows;
+  block.rows = 1;
+  return block;
+}
+
+template <class T, class Byte>
+void gather_bytes(const StridedBlock block, T* dense) {
+  constexpr int n = kLanes<T>;
+  const Byte* row = static_cast<const Byte*>(block.data);
+  for (Index r = 0; r < block.rows; ++r, row += block.row_stride, dense += block.columns) {
+    Index i = 0;
+    for (; block.column_stride == 1 && i + n <= block.columns; i += n) {
+      store(dense + i,
+            __builtin_convertvector(load_widened<std::int32_t, Byte, n>(row + i), Vec<T>));
+    }
+    for (; i < block.columns; ++i) dense[i] = row[i * block.column_stride];
+  }
+}
+
+template <class T>
+void scatter_bytes(const T* dense, const StridedBlock& given) {
+  assert(given.dtype == DType::u8 || given.dtype == DType::i8);
+  constexpr int n = kLanes<T>;
+  const StridedBlock block = with_long_rows(given);
+  const ByteRounder rounder(byte_rounding(block.dtype, 0));
+  auto* row = static_cast<std::uint8_t*>(block.data);
+  for (Index r = 0; r < block.rows; ++r, row += block.row_stride, dense += block.columns) {
+    Index i = 0;
+    for (; block.column_stride == 1 && i + 4 * n <= block.columns; i += 4 * n) {
+      const T* p = dense + i;
+      const Vec<T> values[] = {load(p), load(p + n), load(p + 2 * n), load(p + 3 * n)};
+      store_bytes(row + i, rounder(values), 4 * n);
+    }
+    for (; i < block.columns; ++i) {
+      row[i * block.column_stride] = static_cast<std::uint8_t>(static_cast<int>(dense[i]));
+    }
+  }
+}
+
 template <class T>
 void gather(const StridedBlock& given, T* dense) {
+  if (given.dtype == DType::u8) return gather_bytes<T, std::uint8_t>(with_long_rows(given), dense);
+  if (given.dtype == DType::i8) return gather_bytes<T, std::int8_t>(with_long_rows(given), dense);
   assert(is_floating(given.dtype));
   constexpr int n = kLanes<T>;
   const StridedBlock block = given;  // a copy, which no store can alias
@@ -37,6 +82,43 @@ void gather(const StridedBlock& given, T* dense) {
 template <class T>
 CONVOPS_INLINE Vec<T> maximum(Vec<T> a, Vec<T> b) {
   return a != a ? a : a > b ? a : b;  // NOLINT(misc-redundant-expression)
+}
+
+template <class T>
+CONVOPS_INLINE Vec<T> minimum(Vec<T> a, Vec<T> b) {
+  return a != a ? a : a < b ? a : b;  // NOLINT(misc-redundant-expression)
+}
+
+// The quotient makes up for the digits of x that the sum has lost.
+template <class T>
+CONVOPS_INLINE Vec<T> log1p(Vec<T> x) {
+  const Vec<T> sum = 1 + x;
+  return ((sum == 1) | (sum == kInfinity<T>)) ? x : log<T>(sum) * (x / (sum - 1));
+}
+
+// Near zero it is Taylor's series, since one less the tails would cancel there.
+template <class T>
+CONVOPS_INLINE Vec<T> erf(Vec<T> x) {
+  constexpr T kSeriesBelow = 0.5, kOneBeyond = 6;
+  constexpr T kSlopeAtZero = 1.1283791670955126, kRootOfTwo = 1.4142135623730951;
+  constexpr int kTerms = sizeof(T) == 4 ? 7 : 13;
+  const Vec<T> distance = at_most(abs<T>(x), kOneBeyond), square = distance * distance;
+  Vec<T> series = broadcast(T{1});
+  CONVOPS_UNROLL
+  for (int k = kTerms - 1; k > 0; --k) {
+    series = fma(series * square, broadcast(T(1 - 2 * k) / T(k * (2 * k + 1))), broadcast(T{1}));
+  }
+  const Vec<T> tails = 2 * scaled_normal_tail<T>(distance * kRootOfTwo) * exp<T>(-square);
+  const Vec<T> magnitude = distance < kSeriesBelow ? kSlopeAtZero * series * distance : 1 - tails;
+  return flip_sign<T>(magnitude, sign_bits<T>(x));
+}
+
+// NaN gives the zero point.
+template <class T, int Low, int High>
+CONVOPS_INLINE Vec<T> round_to_range(Vec<T> steps, Vec<T> zero_point) {
+  const Vec<T> whole = (steps == steps ? steps : Vec<T>{}) + kRounder<T> -
+                       kRounder<T>;  // NOLINT(misc-redundant-expression)
+  return clamp(whole + zero_point, broadcast<T>(Low), broadcast<T>(High));
 }
 
 template <class T>
@@ -73,6 +155,18 @@ void apply(const Instruction& instruction, const T* first, const T* second, T* r
       return with_formulas<T>(instruction.activation, [&](const auto formulas) {
         each([formulas](V g, V at) { return at == at ? g * formulas.derivative(at) : at; });
       });
+    case Operation::minimum:
+      return each([](V a, V b) { return minimum<T>(a, b); });
+    case Operation::absolute:
+      return each([](V a, V) { return abs<T>(a); });
+    case Operation::log1p:
+      return each([](V a, V) { return log1p<T>(a); });
+    case Operation::erf:
+      return each([](V a, V) { return erf<T>(a); });
+    case Operation::round_to_uint8:
+      return each([](V a, V b) { return round_to_range<T, 0, UINT8_MAX>(a, b); });
+    case Operation::round_to_int8:
+      return each([](V a, V b) { return round_to_range<T, INT8_MIN, INT8_MAX>(a, b); });
   }
 }
 
@@ -106,7 +200,7 @@ void fold_rows(Operation operation, const T* block, Index rows, Index columns, T
 
 template <class T>
 static constexpr FormulaKernels<T> make_table(Tag<FormulaKernels<T>>) {
-  return {gather<T>, apply<T>, fold_rows<T>};
+  return {gather<T>, scatter_bytes<T>, apply<T>, fold_rows<T>};
 }
 
 template const FormulaKernels<float>& table();

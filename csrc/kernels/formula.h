@@ -6,7 +6,7 @@
 
 namespace convops {
 
-// Some rows of an array of any float type. Either stride may be zero.
+// Some rows of an array of any float or eight-bit type. Either stride may be zero.
 struct StridedBlock {
   void* data;
   DType dtype;
@@ -17,6 +17,8 @@ template <class T>
 struct FormulaKernels {
   // Makes the block dense. It may write up to a vector beyond that.
   void (*gather)(const StridedBlock& block, T* dense);
+  // The reverse, for an eight-bit block and whole numbers that it can hold.
+  void (*scatter_bytes)(const T* dense, const StridedBlock& block);
   // `result` may be either operand.
   void (*apply)(const Instruction& instruction, const T* first, const T* second, T* result,
                 Index count);

@@ -6,7 +6,15 @@ from math import prod
 from .._arrays.device import Device
 from .._arrays.devices import HOST
 from .._arrays.specs import Spec
-from .._base.dtypes import DType, arithmetic_code, arithmetic_type, is_complex, is_float, is_integer
+from .._base.dtypes import (
+    DType,
+    arithmetic_code,
+    arithmetic_type,
+    is_complex,
+    is_eight_bit,
+    is_float,
+    is_integer,
+)
 from .._base.geometry import MAX_RANK
 from .._base.layout import axes_merge
 from .._base.types import Array
@@ -18,7 +26,7 @@ from .rearrange import DepthProblem
 def copy(device: Device, source: Array, out: Array) -> None:
     """Assign, converting the dtype and the order. A real array gets a complex one's real part."""
     transposes = device is HOST and (_is_permuted(source) or _is_permuted(out))
-    only_moves = source.dtype == out.dtype and is_float(out.dtype)
+    only_moves = source.dtype == out.dtype and (is_float(out.dtype) or is_eight_bit(out.dtype))
     if only_moves and not transposes and (images := _as_images(source, out)):
         # With blocks of one pixel these are plain copies, and the fastest between memory orders.
         # Each walks along its "space" side, which is best the one with dense channels.

@@ -41,6 +41,12 @@ class Operation(IntEnum):
     SQRT = 8
     ACTIVATE = 9
     SCALE_BY_DERIVATIVE = 10
+    MINIMUM = 11
+    ABSOLUTE = 12
+    LOG1P = 13
+    ERF = 14
+    ROUND_TO_UINT8 = 15
+    ROUND_TO_INT8 = 16
 
 
 class Elementwise(Op):

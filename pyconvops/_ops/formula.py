@@ -4,18 +4,19 @@ A formula is written as a Python function of `Symbol`s. A GPU runs its ops one b
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._arrays.device import Device
 from .._arrays.devices import HOST
-from .._base.activations import Activation
-from .._base.dtypes import FLOAT64, DType, arithmetic_code, arithmetic_type, is_float
+from .._base.activations import NO_ACTIVATION, Activation
+from .._base.dtypes import FLOAT64, DType, arithmetic_code, arithmetic_type, is_eight_bit, is_float
 from .._base.geometry import MAX_RANK
 from .._base.types import Array, Shape
 from .._cpu import MAX_FORMULA_OPERANDS, MAX_INSTRUCTIONS
 from .arithmetic import add, divide, multiply, negative, subtract
-from .elementwise import Elementwise, Operation
+from .elementwise import Elementwise, Operation, in_kernel_shape
 from .op import Call, Term
 
 
@@ -130,8 +131,7 @@ class Formula(NamedTuple):
             out[...] = values.sum(axes, FLOAT64, keepdims=True) / (divisor or float("nan"))
 
     def _suits_kernels(self, device: Device, *arrays: Array) -> bool:
-        takes = all(is_float(x.dtype) and x.ndim <= MAX_RANK and x.size for x in arrays)
-        return takes and device is HOST and self.fits_kernels
+        return device is HOST and self.fits_kernels and all(map(suits_formulas, arrays))
 
     def _op_by_op(self, device: Device, arithmetic: DType, operands: Sequence[Array]) -> Array:
         values = [operand.astype(arithmetic, copy=False) for operand in operands]
@@ -143,6 +143,32 @@ class Formula(NamedTuple):
 
 
 IDENTITY = Formula(1, ())
+
+
+def suits_formulas(x: Any) -> bool:
+    """Whether the CPU's engine takes this array, or one of this spec."""
+    return bool((is_float(x.dtype) or is_eight_bit(x.dtype)) and x.ndim <= MAX_RANK and x.size)
+
+
+@dataclass(frozen=True)
+class Instruction(Elementwise):
+    """An operation that NumPy lacks, and that only the CPU's engine runs."""
+
+    operation: Operation
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.operation.name.lower()
+
+    @property
+    def instruction(self) -> tuple[Operation, Activation]:
+        return self.operation, NO_ACTIVATION
+
+    def run(self, device: Device, out: Array, *operands: Array) -> None:
+        if out.size:
+            formula = Formula(len(operands), ((self, tuple(range(len(operands)))),))
+            with in_kernel_shape(device, out, *operands) as arrays:
+                formula.map(device, *arrays)
 
 
 @lru_cache(maxsize=32)

@@ -23,6 +23,8 @@ class Fused(Elementwise):
     formula: Formula
     dtype: DType
 
+    kernels_take_integers = True  # The only ones that it gets have eight bits.
+
     @property
     def only_calls_kernels(self) -> bool:  # type: ignore[override]
         return self.formula.fits_kernels

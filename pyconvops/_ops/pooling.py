@@ -101,6 +101,7 @@ def _like(first: Spec, shape: Shape, dtype: DType | None = None) -> Spec:
 
 class MaxPool(Pool):
     name = "max_pool"
+    kernels_take_integers = True
 
     def result(self, x: Spec) -> Spec:
         self._check("x", x, self.pooling.x_shape)

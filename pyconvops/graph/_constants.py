@@ -1,6 +1,6 @@
 """The constants of a compiled function, of which all its plans share one copy each."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import count
 from weakref import WeakValueDictionary
 
@@ -14,7 +14,7 @@ from .._ops.running import compute
 from .._ops.shapes import Broadcast
 from . import _lasting
 from ._graph import Graph
-from ._snapshots import bytes_of, is_small, place_of, without_repeats
+from ._snapshots import Snapshot, bytes_of, place_of, without_repeats
 
 # So many of an array's bytes tell it from most others, which then need no comparison.
 _SAMPLED_BYTES = 61
@@ -53,17 +53,20 @@ class ConstantPool:
                 return known
 
 
-def with_private_constants(graph: Graph, changing: Sequence[Array]) -> Graph:
+def with_private_constants(
+    graph: Graph, snapshots: Mapping[Node, Snapshot | None], changing: Sequence[Array]
+) -> Graph:
     """Copy the constants that may not stay as they are.
 
-    Those are the small ones, since the next trace may write into the same arrays, and any that
-    overlaps one of `changing`, the arrays of Variables.
+    Those are the small ones that have snapshots, since the next trace may write into the same
+    arrays, and any that overlaps one of `changing`, the arrays of Variables.
     """
+    watched = {place_of(node.constant) for node, snapshot in snapshots.items() if snapshot}
     ranges = list(map(byte_range, changing))
 
     def private(array: Array) -> Array:
         start, end = byte_range(array)
-        may_change = is_small(array) or any(start < b and a < end for a, b in ranges)
+        may_change = place_of(array) in watched or any(start < b and a < end for a, b in ranges)
         return _copy(array) if may_change else array
 
     return _with_constants(graph, private)

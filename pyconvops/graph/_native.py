@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from time import perf_counter
 from typing import Any, TypeAlias
 
 from .._arrays.devices import HOST
@@ -38,6 +39,16 @@ class NativeRoutine(Routine):
             for stage in recording[1]:
                 stage(arrays)
         return arrays
+
+    def time_steps(self, arrays: list[Array]) -> list[float]:
+        """Run the steps one by one, and give the seconds of each."""
+        self._complete(arrays)
+        seconds = []
+        for kernel, pick in self._kernels:
+            start = perf_counter()
+            kernel(*pick(arrays))
+            seconds.append(perf_counter() - start)
+        return seconds
 
     def _record(self, arrays: list[Array]) -> tuple[Stretch, list[_Stage]]:
         """Run the steps. The stretch that is returned tells how long the stages stay current."""

@@ -65,6 +65,19 @@ class Plan:
 
     def _run(self, arguments: Sequence[Array]) -> list[Array]:
         """Each call has an arena to itself, so any number may run at once."""
+        routine, arena, frame = self._take()
+        arrays = routine.run([*arguments, *frame])
+        self._arenas.put(arena)
+        return [arrays[routine.slots[node]] for node in self._graph.outputs]
+
+    def _time_ops(self, arguments: Sequence[Array]) -> list[float]:
+        """The seconds that each of `ops` takes in one call."""
+        routine, arena, frame = self._take()
+        seconds = routine.time_steps([*arguments, *frame])
+        self._arenas.put(arena)
+        return seconds
+
+    def _take(self) -> tuple[NativeRoutine, Arena, list[Array]]:
         routine = self._routine
         if routine is None:
             given = [*self._graph.inputs, *self._fixed]
@@ -75,9 +88,7 @@ class Plan:
         frame = arena.frames.get(self)
         if frame is None:
             frame = arena.frames[self] = self._new_frame(arena)
-        arrays = routine.run([*arguments, *frame])
-        self._arenas.put(arena)
-        return [arrays[routine.slots[node]] for node in self._graph.outputs]
+        return routine, arena, frame
 
     def _new_frame(self, arena: Arena) -> list[Array]:
         arrays: dict[Node, Array] = {}

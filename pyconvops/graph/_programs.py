@@ -70,10 +70,10 @@ class Programs:
     One thread at a time adds to them.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, arenas: ArenaPool | None = None) -> None:
         self._capacity, self._clock = capacity, count()
         self._by_key: dict[Hashable, Program] = {}
-        self._constants, self._arenas = ConstantPool(), ArenaPool()
+        self._constants, self._arenas = ConstantPool(), arenas or ArenaPool()
         self._templates: deque[Template] = deque(maxlen=_MAX_TEMPLATES)
         self._released: deque[ref[Program]] = deque(maxlen=_LONGEST_CYCLE - 1)
 
@@ -121,7 +121,9 @@ class Programs:
                 return Program(trace, Plan(specialize(adapted), self._arenas), None)
 
         constants, arenas = self._constants, self._arenas
-        graph = constants.share(with_private_constants(trace.graph, closure.seen_arrays))
+        graph = constants.share(
+            with_private_constants(trace.graph, trace.snapshots, closure.seen_arrays)
+        )
         optimized = optimize(graph, constants)
         plan = Plan(specialize(optimized), arenas)
         if any(isinstance(node.op, Folded) for node in optimized.nodes):

@@ -14,7 +14,7 @@ import numpy as np
 from .._arrays.devices import HOST
 from .._arrays.specs import Spec
 from .._base.types import Array, Shape
-from .._ops.layers.passes import Forward
+from .._ops.layers.passes import ForwardPass
 from .._ops.nodes import Node, trace
 from .._ops.op import Op
 from .._ops.pad import Pad
@@ -126,7 +126,7 @@ class _Adaptation:
     def _resized(self, node: Node, op: Op, operands: tuple[Node, ...]) -> Node:
         _require(node.shape in self._changes)
         shape = self._changes[node.shape]
-        if isinstance(op, Forward):
+        if isinstance(op, ForwardPass):
             op = replace(op, layer=self._changes[op.layer])
         elif isinstance(op, _SIZED_OPS):
             op = self._changes.get(op, op)
@@ -144,7 +144,7 @@ class _Adaptation:
         old, new = a.op, b.op
         _require(type(old) is type(new))
         self._note_shape(a.shape, b.shape)
-        if isinstance(old, Forward) and isinstance(new, Forward):
+        if isinstance(old, ForwardPass) and isinstance(new, ForwardPass):
             _require(_without_sizes(old) == _without_sizes(new))
             self._note(old.layer, new.layer)
         elif isinstance(old, _SIZED_OPS):
@@ -183,10 +183,18 @@ def _can_view(op: Reshape, x: Spec, shape: Shape) -> bool:
     return op.shape == shape and x.size == x.dense(shape).size and op.strides(x) is not None
 
 
-def _without_sizes(op: Forward) -> tuple[Any, ...]:
+def _without_sizes(op: ForwardPass) -> tuple[Any, ...]:
     """All that a rewrite has read of a layer, or copied from its op."""
     layer, problem = op.layer, op.layer.problem
     return (
-        *(op.dtype, op.has_bias, op.activation, type(layer), layer.name, layer.w_shape),
+        *(
+            op.dtype,
+            op.has_bias,
+            op.has_residual,
+            op.activation,
+            type(layer),
+            layer.name,
+            layer.w_shape,
+        ),
         *(layer.arithmetic, layer.is_complex, problem.groups, problem.log_quantize),
     )

@@ -133,6 +133,37 @@ TEST(elementary_functions_over_the_whole_range) {
     check(Operation::log, [](double v) { return std::log(v); });
     check(Operation::exp, [](double v) { return std::exp(v); });
     check(Operation::sqrt, [](double v) { return std::sqrt(v); });
+    check(Operation::absolute, [](double v) { return std::abs(v); });
+    check(Operation::log1p, [](double v) { return std::log1p(v); });
+    check(Operation::erf, [](double v) { return std::erf(v); });
+  }
+}
+
+// round(min(a, b) / 2) + 100, which saturates at the high end.
+TEST(eight_bit_operands_and_results) {
+  Random random("bytes");
+  for (int trial = 0; trial < repeats(100); ++trial) {
+    const Shape shape = any_shape(random, 1), b_shape = with_some_ones(random, shape);
+    const auto any_bytes = [&](const Shape& own) {
+      const DType dtype = random.pick({DType::u8, DType::i8});
+      const int low = dtype == DType::u8 ? 0 : INT8_MIN;
+      Values values(size_of(own));
+      for (double& value : values) value = static_cast<double>(random.between(low, low + 255));
+      return Operand(random, own, {dtype, Storage(random).layout}, values);
+    };
+    const Operand a = any_bytes(shape), b = any_bytes(b_shape), out = any_bytes(shape);
+    const Operand two(random, {1}, Storage(random), {2}), zero(random, {1}, Storage(random), {100});
+    const bool is_signed = Array(out).dtype == DType::i8;
+    Values expected(size_of(shape));
+    for (Index i = 0; i < size_of(shape); ++i) {
+      const double least = std::min(a.given[i], b.given[index_in(b_shape, shape, i)]);
+      expected[i] = std::min(std::nearbyint(least / 2) + 100, is_signed ? 127.0 : 255.0);
+    }
+    const Operation round = is_signed ? Operation::round_to_int8 : Operation::round_to_uint8;
+    cpu::map_formula(any_arithmetic(random),
+                     {{Operation::minimum, 0, 1}, {Operation::divide, 4, 2}, {round, 5, 3}},
+                     {a, b, two, zero}, out);
+    out.check(expected);
   }
 }
 

@@ -16,7 +16,7 @@ CHECKOUT = Path(__file__).parents[2]
 # From the bottom up. A part may import those before it.
 PYTHON_PARTS = [
     *("_location", "_version", "_cpu", "cython_api", "_base", "_weights_file", "_arrays", "_ops"),
-    *("_dask", "_functions", "autograd", "graph", "ndimage", "signal", "torch"),
+    *("_dask", "_functions", "autograd", "graph", "ndimage", "signal", "torch", "onnx"),
     *("__init__", "__main__"),
 ]
 CPU_FOLDERS = ["core", "simd", "kernels", "elementwise", "conv", "ops", "filters", "bindings"]

@@ -1,20 +1,21 @@
 """A layer's forward pass on eight-bit operands, whose sums are exact."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..._arrays.device import Device
 from ..._arrays.specs import Spec
-from ..._base.activations import NO_ACTIVATION, Activation, as_activation
+from ..._base.activations import as_activation
 from ..._base.arguments import check_shape, show
 from ..._base.dtypes import FLOAT64, INT32, DType, arithmetic_code, is_float
 from ..._base.errors import ShapeError
 from ..affine import check_quantization
 from ..copies import as_float
 from ..op import Call, Kernel, Term, check_one_device
-from .layer import Layer, Pass
-from .passes import DataPass, fused_name
+from .layer import Layer
+from .passes import ForwardPass
 
 LONGEST_INT32_SUM = 33_025  # kLongestInt32Sum of csrc/core/problem.h
 
@@ -44,15 +45,7 @@ def int8_forward(layer: Layer, operands: Int8Operands, dtype: DType, activation:
         _check_bare_sums(layer, operands, activation)
     if operands.b is not None:
         operands = operands._replace(b=as_float(operands.b, FLOAT64))
-    given = {name: term for name, term in operands._asdict().items() if term is not None}
-    op = Int8Forward(
-        layer,
-        dtype,
-        has_residual="residual" in given,
-        activation=as_activation(activation),
-        roles=tuple(given),
-    )
-    return op(*given.values())
+    return Int8Forward(layer, dtype, activation=as_activation(activation)).on(operands)
 
 
 def _check_bare_sums(layer: Layer, operands: Int8Operands, activation: Any) -> None:
@@ -71,40 +64,31 @@ def _check_bare_sums(layer: Layer, operands: Int8Operands, activation: Any) -> N
 
 
 @dataclass(frozen=True)
-class Int8Forward(DataPass):
-    activation: Activation = NO_ACTIVATION
+class Int8Forward(ForwardPass):
     roles: tuple[str, ...] = ()  # the fields of Int8Operands that it is given
 
-    computes = Pass.FORWARD
     kernels_take_integers = True
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return fused_name(self.layer.name, self.activation, self.has_residual)
+    def on(self, operands: Int8Operands) -> Call:
+        """The op that takes just these operands, on them."""
+        given = {role: term for role, term in operands._asdict().items() if term is not None}
+        op = replace(
+            self, roles=tuple(given), has_bias="b" in given, has_residual="residual" in given
+        )
+        return op(*given.values())
 
-    @property
-    def makes_image(self) -> bool:  # type: ignore[override]
-        return self.layer.has_spatial_axes
+    def named(self, operands: Sequence[Term]) -> Int8Operands:
+        return Int8Operands(**dict(zip(self.roles, operands, strict=True)))
 
     @property
     def packed_operands(self) -> tuple[int, ...]:
         return self.roles.index("w"), self.roles.index("w_zero_point")
 
-    def is_image(self, index: int) -> bool:
-        return self.layer.has_spatial_axes and self.roles[index] in ("x", "residual")
-
     def wants_dense(self, index: int) -> bool:
         return index < 2 and super().wants_dense(index)
 
-    def wants_c_order(self, index: int) -> bool:
-        return index == 0 and self.layer.wants_c_order
-
     def result(self, *specs: Spec) -> Spec:
-        given, layer, name = (
-            Int8Operands(**dict(zip(self.roles, specs, strict=True))),
-            self.layer,
-            self.name,
-        )
+        given, layer, name = self.named(specs), self.layer, self.name
         check_one_device(name, *specs)
         result = self._result(given.x, layer.y_shape)
         shapes = layer.x_shape, layer.w_shape, layer.b_shape, layer.y_shape

@@ -78,7 +78,7 @@ def fused_name(name: str, activation: Activation, has_residual: bool = False) ->
 
 
 @dataclass(frozen=True)
-class Forward(DataPass):
+class ForwardPass(DataPass):
     """After x and w come the bias and the residual, if it has them."""
 
     has_bias: bool = False
@@ -91,18 +91,23 @@ class Forward(DataPass):
         return fused_name(self.layer.name, self.activation, self.has_residual)
 
     @property
-    def has_second_derivative(self) -> bool:  # type: ignore[override]
-        return not self.layer.problem.log_quantize
-
-    @property
     def makes_image(self) -> bool:  # type: ignore[override]
         return self.layer.has_spatial_axes
 
     def is_image(self, index: int) -> bool:
-        return self.layer.has_spatial_axes and index in (0, 2 + self.has_bias)
+        is_residual = self.has_residual and index == 2 + self.has_bias
+        return self.layer.has_spatial_axes and (index == 0 or is_residual)
 
     def wants_c_order(self, index: int) -> bool:
         return index == 0 and self.layer.wants_c_order
+
+
+class Forward(ForwardPass):
+    """On floats and complex numbers."""
+
+    @property
+    def has_second_derivative(self) -> bool:  # type: ignore[override]
+        return not self.layer.problem.log_quantize
 
     def result(self, x: Spec, w: Spec, *addends: Spec) -> Spec:
         self.layer.check(x=x, w=w, **({"b": addends[0]} if self.has_bias else {}))

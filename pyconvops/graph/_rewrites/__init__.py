@@ -7,6 +7,7 @@ from .bias_gradients import join_bias_gradients
 from .chains import fuse_chains
 from .cleanup import clean_up
 from .contiguity import make_contiguous
+from .eight_bits import fuse_eight_bits
 from .fusion import fuse
 from .layout import lay_out
 from .maxima import note_maxima
@@ -21,7 +22,7 @@ def optimize(graph: Graph, constants: ConstantPool, fold_inputs: bool = True) ->
     Without `fold_inputs`, scales and shifts are folded only into constants.
     """
     graph = recognise_activations(clean_up(make_contiguous(graph)))
-    graph = join_bias_gradients(fuse(graph, fold_inputs))
+    graph = join_bias_gradients(fuse_eight_bits(fuse(graph, fold_inputs)))
     graph = lay_out(fuse_chains(note_maxima(graph)))
     return pack(constants.share(graph), constants)
 

@@ -23,7 +23,7 @@ from .cleanup import number_of
 _Polynomial: TypeAlias = tuple[float, ...]  # from the constant term up
 
 _X: _Polynomial = (0, 1)
-_GATES = ("sigmoid", "tanh", "hardsigmoid", "relu6", "exp")
+_GATES = ("sigmoid", "tanh", "hardsigmoid", "relu6", "exp", "erf")
 _DEEPEST = 10  # ops from the result to x
 # How far a coefficient may be off: a few roundings.
 _TOLERANCES = {"bfloat16": 2.0**-8, "float16": 2.0**-10, "float32": 2.0**-21, "float64": 2.0**-50}
@@ -39,6 +39,7 @@ class _Form(NamedTuple):
 _ACTIVATIONS = {
     "sigmoid": _Form((), (1,), "sigmoid", _X),
     "silu": _Form((), _X, "sigmoid", _X),
+    "gelu": _Form((0, 0.5), (0, 0.5), "erf", (0, 0.5**0.5)),
     "gelu_tanh": _Form((), _X, "sigmoid", (0, GELU_LINEAR, 0, GELU_CUBIC)),
     "hardsigmoid": _Form((), (1,), "hardsigmoid", _X),
     "hardswish": _Form((), _X, "hardsigmoid", _X),

@@ -66,11 +66,13 @@ def _is_fusable(node: Node) -> bool:
     op = node.op
     if not isinstance(op, Elementwise) or node.spec.device is not HOST:
         return False
+    if isinstance(op, Fused):
+        return True
     if not all(is_float(x.dtype) for x in (node, *node.operands)):
         return False
     if isinstance(op, Power):
         return has_formula(number_of(node.operands[1])) and node.shape == node.operands[0].shape
-    return isinstance(op, Fused) or op.instruction is not None
+    return op.instruction is not None
 
 
 def _kind(node: Node) -> tuple[tuple[int, ...], DType]:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..._arrays.device import Device
-from ..._ops.layers.passes import Forward
+from ..._ops.layers.passes import ForwardPass
 from ..._ops.nodes import Node
 from ..._ops.shapes import Concatenate
 from .._arenas import ALIGNMENT
@@ -41,7 +41,7 @@ def concatenate_in_place(graph: Graph) -> Graph:
             return node
         parts, placed = list(node.operands), []
         for i, part in enumerate(parts):
-            is_layer = isinstance(part.op, Forward) and part.op.makes_image
+            is_layer = isinstance(part.op, ForwardPass) and part.op.makes_image
             if is_layer and uses[old.operands[i]] == 1 and part.spec.dtype == node.spec.dtype:
                 spec = node.spec.view(part.spec.shape, node.spec.strides)
                 parts[i] = Node(spec, part.op, part.operands)
