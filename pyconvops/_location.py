@@ -5,10 +5,10 @@ the sources, which have no kernels beside them. All other modules then come from
 so that the kernels never run under Python code of another version.
 """
 
+import os
 import sys
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from pathlib import Path
 
 
 def is_built() -> bool:
@@ -17,9 +17,9 @@ def is_built() -> bool:
 
 def installed_copy() -> str:
     """The first folder of this package on `sys.path` that has kernels for this Python."""
-    sources = Path(__file__).parent
+    sources = os.path.dirname(__file__)
     for entry in sys.path:
-        folder = str(Path(entry, sources.name).absolute())
+        folder = os.path.abspath(os.path.join(entry, os.path.basename(sources)))
         if PathFinder.find_spec("_cpu", [folder]):
             return folder
     raise ImportError(

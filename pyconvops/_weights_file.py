@@ -2,15 +2,18 @@
 
 import contextlib
 import os
-import shutil
-import zipfile
 from math import prod
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ._base.dtypes import DType
 from ._base.types import Array, Shape
+
+# Every layer imports this module, and few programs use a file. So `save` and `load` import shutil
+# and zipfile, which take milliseconds.
+if TYPE_CHECKING:
+    from zipfile import ZipFile
 
 FORMAT = b"pyconvops.LogWeights"
 VERSION = 1
@@ -20,7 +23,7 @@ UINT8: DType = np.dtype(np.uint8)
 
 _CHUNK = 1 << 20
 _MAX_HEADER = 4096
-_MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_MAX_EXPANSION = {0: 1, 8: 1032}  # by the ZIP format's method: stored, or deflated
 
 
 class Packed(NamedTuple):
@@ -38,6 +41,8 @@ def row_bytes(columns: int, bits: int) -> int:
 
 def save(path: str | os.PathLike[str], packed: Packed) -> None:
     """Write beside the destination, and rename: a reader sees the old file or the new one."""
+    import shutil
+
     destination = os.path.realpath(os.fsdecode(path))
     draft = os.path.join(os.path.dirname(destination), f".{os.urandom(8).hex()}.npz.tmp")
     try:
@@ -65,6 +70,8 @@ def save(path: str | os.PathLike[str], packed: Packed) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Packed:
+    import zipfile
+
     with open(os.fspath(path), "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -88,7 +95,7 @@ class _Refused(Exception):
 class _Archive:
     """Reads an .npz file's arrays, each only once its size is known to be the expected one."""
 
-    def __init__(self, archive: zipfile.ZipFile, size: int) -> None:
+    def __init__(self, archive: "ZipFile", size: int) -> None:
         self._archive, self._size = archive, size
 
     def __contains__(self, name: str) -> bool:

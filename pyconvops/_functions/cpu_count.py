@@ -1,9 +1,8 @@
-"""How many CPUs this process may use."""
+"""How many CPUs this process may use. This runs on import, so it does without pathlib."""
 
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 
 def usable_cpus() -> int:
@@ -13,7 +12,7 @@ def usable_cpus() -> int:
 
 
 def cgroup_quotas(
-    membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
+    membership: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup"
 ) -> Iterator[int]:
     """The limits, in whole CPUs, of this process's control groups and their ancestors."""
     for line in _read(membership).splitlines():
@@ -23,22 +22,31 @@ def cgroup_quotas(
         elif "cpu" in controllers.split(","):
             # Version 1 mounts each hierarchy under a name of the system's choice. Only that of the
             # CPU controller has these files.
-            for hierarchy in mount.glob("*"):
-                yield from _quotas(hierarchy, path, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+            for name in _list(mount):
+                yield from _quotas(f"{mount}/{name}", path, "cpu.cfs_quota_us", "cpu.cfs_period_us")
 
 
-def _quotas(hierarchy: Path, path: str, *files: str) -> Iterator[int]:
+def _quotas(hierarchy: str, path: str, *files: str) -> Iterator[int]:
     """`files` hold a quota and then its period, or something else where there is no limit."""
     # A container sees its own group at the root, whatever path it is told.
-    group = Path(path.lstrip("/"))
-    for ancestor in (group, *group.parents):
-        words = " ".join(_read(hierarchy / ancestor / file) for file in files).split()
+    names = [name for name in path.split("/") if name]
+    for depth in range(len(names), -1, -1):
+        group = os.path.join(hierarchy, *names[:depth])
+        words = " ".join(_read(f"{group}/{file}") for file in files).split()
         if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
             yield math.ceil(int(words[0]) / int(words[1]))
 
 
-def _read(path: Path) -> str:
+def _list(folder: str) -> list[str]:
     try:
-        return path.read_text(errors="replace")
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
     except OSError:
         return ""

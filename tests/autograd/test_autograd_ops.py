@@ -14,6 +14,7 @@ from layer_strategies import FLOATS, LAYOUTS, is_channels_last
 import pyconvops as co
 from pyconvops import autograd as ag
 from pyconvops._arrays.specs import spec_of
+from pyconvops._functions.log_weights import pack_log_weights
 from pyconvops._ops.shapes import Reshape, Slice
 
 IMAGES = (2, 4, 6, 6)
@@ -187,7 +188,7 @@ def test_quantized_linear_has_the_backward_function_s_gradients(masked, activati
     x, w, b, gy = operands([(5, 8), (3, 8), (3,), (5, 3)], dtype=np.float32)
     vx, vw, vb = (ag.Variable(put(array)) for array in (x, w, b))
     if packed:
-        vw = co._functions.log_weights.pack_log_weights(put(w))
+        vw = pack_log_weights(put(w))
         w = host(vw.unpack())
     y = ag.quantized_linear(vx, vw, vb, activation=activation, mask_saturated=masked)
     assert_close(y, co.quantized_linear(x, w, b, activation=activation))

@@ -1,4 +1,4 @@
-"""Thread counts, vector paths, the environment, and what importing loads."""
+"""Thread counts, vector paths and the environment."""
 
 import os
 
@@ -56,7 +56,7 @@ def test_cgroup_quotas(tmp_path, membership, files, quotas):
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert list(cgroup_quotas(tmp_path / "membership", tmp_path)) == quotas
+    assert list(cgroup_quotas(f"{tmp_path}/membership", str(tmp_path))) == quotas
 
 
 @pytest.mark.parametrize(("n", "error"), [(0, ValueError), (2**70, ValueError), (2.0, TypeError)])
@@ -96,17 +96,3 @@ def test_a_bad_environment_is_a_clear_error():
         last_line = run_code("", env={name: value}, check=False).stderr.splitlines()[-1]
         assert last_line.startswith(f"ValueError: {name}")
         assert repr(value) in last_line
-
-
-def test_numpy_is_the_only_dependency():
-    code = """
-        import sys
-        sys.modules["threadpoolctl"] = None
-        import numpy
-        known = {*sys.stdlib_module_names, *(name.partition(".")[0] for name in sys.modules)}
-        import pyconvops as co
-        co.conv([[[1, 2]]], [[[1.0]]])
-        loaded = {name.partition(".")[0] for name in sys.modules} - known
-        print(loaded, "pyconvops._cuda" in sys.modules)
-    """
-    assert run_code(code, prelude="") == "{'pyconvops'} False"

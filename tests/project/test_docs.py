@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 
@@ -46,6 +47,7 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
     if name.startswith("pyconvops.torch"):
         pytest.importorskip("torch")
     module = importlib.import_module(name)
+    inspect.getmembers(module)  # doctest sees only the names that have been loaded
     for test in doctest.DocTestFinder().find(module, extraglobs={"np": np, "co": co}):
         assert_passes(test)
 

@@ -56,7 +56,7 @@ def test_names_and_signatures_are_as_pinned():
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 def test_nothing_else_looks_public(module):
-    names = {name for name in vars(module) if not name.startswith("_")}
+    names = {name for name in dir(module) if not name.startswith("_")}
     assert names - set(SUBMODULES) == set(getattr(module, "__all__", ()))
 
 
