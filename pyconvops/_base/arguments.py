@@ -63,6 +63,13 @@ def as_int(name: str, value: Any, minimum: int | None = None) -> int:
     return number
 
 
+def normalize_axis(axis: int, ndim: int, name: str | None = None) -> int:
+    """The axis, counted from the front. One out of range is NumPy's AxisError."""
+    if not -ndim <= axis < ndim:
+        raise np.exceptions.AxisError(axis, ndim, name)
+    return axis % ndim
+
+
 def as_number(name: str, value: Any) -> complex:
     """A float, or a complex number if the value is of a complex type."""
     if type(value) in (int, float):

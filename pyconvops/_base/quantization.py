@@ -19,6 +19,7 @@ def as_eight_bit_type(name: str, value: Any) -> DType:
 
 
 def as_axis(axis: Any, shape: Shape) -> int | None:
+    """The axis of the scales, if there is one. Like their other misfits, it raises ShapeError."""
     if axis is None:
         return None
     if not -len(shape) <= (index := as_int("axis", axis)) < len(shape):
@@ -30,7 +31,7 @@ def as_scales(given: Array, shape: Shape, axis: int | None) -> Array:
     """A read-only copy in float32, for values of this shape."""
     if given.dtype.kind not in "iu" and not is_float(given.dtype):
         raise TypeError(f"scale must hold real numbers, got {show(given.tolist())}")
-    for scale in _extremes(given):
+    for scale in _entries_to_check(given):
         if not _ROUNDS_TO_ZERO < scale <= _LARGEST_SCALE:
             raise ValueError(f"scale must be positive and finite in float32, got {scale}")
     return _as_entries("scale", given.astype(FLOAT32), shape, axis)
@@ -42,14 +43,14 @@ def as_zero_points(given: Array, dtype: DType, shape: Shape, axis: int | None) -
     if given.dtype.kind not in "iu" and not all(type(x) is int for x in given.flat):
         raise TypeError(f"zero_point takes integers, got {show(given.tolist())}")
     least, most = (-128, 127) if dtype.kind == "i" else (0, 255)
-    for zero in _extremes(given):
+    for zero in _entries_to_check(given):
         if not least <= zero <= most:
             raise ValueError(f"zero_point must be from {least} to {most} for {dtype}, got {zero}")
     return _as_entries("zero_point", given.astype(INT32), shape, axis)
 
 
-def _extremes(entries: Array) -> list[Any]:
-    """As Python's numbers. One is NaN if any entry is."""
+def _entries_to_check(entries: Array) -> list[Any]:
+    """The least and the greatest, as Python's numbers. One is NaN if any entry is."""
     if entries.size <= 1:
         return [entries.item()] if entries.size else []
     return [entries.item(entries.argmin()), entries.item(entries.argmax())]

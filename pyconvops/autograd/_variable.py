@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arrays.devices import HOST
 from .._arrays.transfers import download
-from .._base.arguments import as_bool, as_int, is_sequence, show
+from .._base.arguments import as_bool, as_int, is_sequence, normalize_axis, show
 from .._base.dtypes import FLOAT64, DType, is_float, is_integer
 from .._base.errors import ShapeError
 from .._base.types import Array, IntsLike, Result, Shape
@@ -237,10 +237,7 @@ def _integers(name: str, arguments: tuple[Any, ...]) -> Shape:
 def as_axes(name: str, axes: Sequence[SupportsIndex], shape: Shape) -> Shape:
     """Distinct axes of `shape`, counted from the front."""
     given = [as_int(name, axis) for axis in axes]
-    for axis in given:
-        if not -len(shape) <= axis < len(shape):
-            raise np.exceptions.AxisError(axis, len(shape), name)
-    positive = tuple(axis % len(shape) for axis in given)
+    positive = tuple(normalize_axis(axis, len(shape), name) for axis in given)
     if len(set(positive)) < len(positive):
         raise ShapeError(f"{name} names an axis twice: {show(given)}")
     return positive

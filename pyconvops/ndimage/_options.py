@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.exceptions import AxisError
 
-from .._base.arguments import show
+from .._base.arguments import normalize_axis, show
 from .._base.geometry import MAX_POSITION
 from .._base.types import Shape
 from .._ops.filters import Extension, Span
@@ -37,9 +37,7 @@ def is_several(value: Any) -> bool:
 
 
 def as_axis(axis: Any, ndim: int) -> int:
-    if not -ndim <= (index := as_index("axis", axis)) < ndim:
-        raise AxisError(index, ndim)
-    return index % ndim
+    return normalize_axis(as_index("axis", axis), ndim)
 
 
 def as_axes(axes: Any, ndim: int) -> Shape:

@@ -7,10 +7,9 @@ from math import gcd, prod
 from typing import Any
 
 import numpy as np
-from numpy.exceptions import AxisError
 
 from .._arrays.devices import HOST
-from .._base.arguments import as_int, as_number, as_real, show
+from .._base.arguments import as_int, as_number, as_real, normalize_axis, show
 from .._base.dtypes import FLOAT32, FLOAT64, is_integer
 from .._base.geometry import MAX_POSITION
 from .._base.types import Array
@@ -145,10 +144,7 @@ def _as_factor(name: str, value: Any) -> int:
 
 
 def _as_axis(axis: Any, x: Array) -> int:
-    index = axis if type(axis) is int else as_int("axis", axis)
-    if not -x.ndim <= index < x.ndim:
-        raise AxisError(index, x.ndim)
-    return int(index % x.ndim)
+    return normalize_axis(axis if type(axis) is int else as_int("axis", axis), x.ndim)
 
 
 def _taps_for(window: Any, factor: int, x: Array) -> Array:
