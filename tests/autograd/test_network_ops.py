@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from layer_reference import NUMPY_MODES
 from layer_strategies import FLOATS, LAYOUTS, is_channels_last
+from thread_counts import has_the_same_bits
 
 import pyconvops as co
 from pyconvops import autograd as ag
@@ -125,15 +126,13 @@ def test_batch_norm_returns_its_statistics_as_constants(shape, make, put):
 
 @each_order
 def test_the_same_bits_on_any_number_of_threads(make):
-    x, before, results = ag.Variable(make(8, 6, 90, 70, dtype=np.float32)), co.get_num_threads(), []
-    try:
-        for threads in 1, 3, 8:
-            co.set_num_threads(threads)
-            ys = [fn(x) for fn, _ in UNARY.values()]
-            results.append([ag.grad((y * y).sum(), [x])[0].data.tobytes() for y in ys])
-    finally:
-        co.set_num_threads(before)
-    assert results[0] == results[1] == results[2]
+    x = ag.Variable(make(8, 6, 90, 70, dtype=np.float32))
+
+    def gradients():
+        ys = [fn(x) for fn, _ in UNARY.values()]
+        return [ag.grad((y * y).sum(), [x])[0].data for y in ys]
+
+    assert has_the_same_bits((1, 3, 8), gradients)
 
 
 def test_softmax_at_the_extremes():

@@ -8,6 +8,7 @@ from each_algorithm import PASSES, each_algorithm, run
 from layer_reference import Layer, relative_error
 from layer_strategies import FLOATS, LAYOUTS
 from numpy.testing import assert_array_equal
+from thread_counts import has_the_same_bits
 
 import pyconvops as co
 
@@ -108,16 +109,8 @@ def test_nan_and_infinity_stay_in_their_windows(name, order):
 
 @each_case
 def test_the_same_bits_on_any_number_of_threads(name, order):
-    before = co.get_num_threads()
-    try:
-        for label, _, call in each_algorithm(LAYERS[name], operands(name, order)):
-            results = set()
-            for threads in 1, 2, 5, 24:
-                co.set_num_threads(threads)
-                results.add(call().tobytes())
-            assert len(results) == 1, label
-    finally:
-        co.set_num_threads(before)
+    for label, _, call in each_algorithm(LAYERS[name], operands(name, order)):
+        assert has_the_same_bits((1, 2, 5, 24), call), label
 
 
 @pytest.mark.parametrize("shape", [(8, 8, 6, 6), (1, 8, 32, 64), (1, 4, 48, 48)])
@@ -125,15 +118,11 @@ def test_the_same_bits_on_any_number_of_threads(name, order):
 def test_accumulating_gives_the_same_bits_on_any_number_of_threads(shape, taps):
     rng, layer = np.random.default_rng(0), Layer("conv", shape, (300, shape[1], *taps), SAME)
     gx, w, _, gy = (rng.standard_normal(shape, np.float32) for shape in layer.shapes())
-    before, results = co.get_num_threads(), set()
-    try:
-        for threads in 1, 3, 7:
-            co.set_num_threads(threads)
-            total = layer.call("_backward_input", gy, w, shape, out=gx.copy(), accumulate=True)
-            results.add(total.tobytes())
-    finally:
-        co.set_num_threads(before)
-    assert len(results) == 1
+
+    def total():
+        return layer.call("_backward_input", gy, w, shape, out=gx.copy(), accumulate=True)
+
+    assert has_the_same_bits((1, 3, 7), total)
 
 
 @pytest.mark.any_device

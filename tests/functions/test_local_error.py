@@ -10,6 +10,7 @@ from layer_reference import Layer, relative_error
 from layer_strategies import LAYOUTS
 from local_error import ENVELOPES, PLAIN_BOUNDS, local_bounds
 from numpy.testing import assert_allclose, assert_array_equal
+from thread_counts import has_the_same_bits
 
 import pyconvops as co
 from pyconvops import autograd as ag
@@ -106,16 +107,8 @@ def test_uneven_data_gives_the_same_bits_on_any_number_of_threads(name, faint):
     x, w, gy = uneven_operands(layer, "levels", rng, np.float32)
     if faint:
         x[1], gy[1] = (1e-36 * array[1] for array in normal_operands(layer, rng)[::2])
-    before = co.get_num_threads()
-    try:
-        for label, _, call in data_passes(layer, (x, w, gy)):
-            results = set()
-            for threads in 1, 3:
-                co.set_num_threads(threads)
-                results.add(call().tobytes())
-            assert len(results) == 1, label
-    finally:
-        co.set_num_threads(before)
+    for label, _, call in data_passes(layer, (x, w, gy)):
+        assert has_the_same_bits((1, 3), call), label
 
 
 @pytest.mark.parametrize("name", ["causal", "colours", "3x3", "2x2x2", "stem"])

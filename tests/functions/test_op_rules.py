@@ -8,6 +8,7 @@ import pytest
 from fresh_python import run_code
 from layer_strategies import FLOATS, LAYOUTS, byte_swapped, channels_last, is_channels_last
 from numpy.testing import assert_allclose, assert_array_equal
+from thread_counts import has_the_same_bits
 
 import pyconvops as co
 
@@ -163,8 +164,7 @@ def test_the_same_bits_on_any_number_of_threads():
     x = rng.standard_normal((2, 20, 90, 90), np.float32)
     labels = rng.integers(1, 90, (40, 20))
 
-    def results(threads):
-        co.set_num_threads(threads)
+    def results():
         rows = x.reshape(-1, 900)
         arrays = [co.quantized_linear(rows[:5], co.pack_log_weights(rows))]
         arrays += co.ctc_loss_and_grad(x.reshape(90, 40, 90), labels)
@@ -172,13 +172,9 @@ def test_the_same_bits_on_any_number_of_threads():
             y = co.avg_pool(images, **WINDOW)
             arrays += y, co.avg_pool(images, 90), co.max_pool_backward(y, images, **WINDOW)
             arrays.append(co.avg_pool_backward(y, x.shape, **WINDOW))
-        return [array.tobytes() for array in arrays]
+        return arrays
 
-    before = co.get_num_threads()
-    try:
-        assert results(1) == results(2) == results(7)
-    finally:
-        co.set_num_threads(before)
+    assert has_the_same_bits((1, 2, 7), results)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """pyconvops.ndimage gives SciPy's results, for any mode, origin, axes, dtype and strides."""
 
-import inspect
-
 import numpy as np
 import pytest
 from filter_cases import (
@@ -11,6 +9,7 @@ from filter_cases import (
     MODES,
     assert_like,
     in_any_layout,
+    parameters_of,
     pick,
     random_array,
     random_axes,
@@ -42,11 +41,7 @@ def modes_for(rng, count):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_signatures_are_scipys(name):
-    def described(module):
-        parameters = inspect.signature(getattr(module, name)).parameters.values()
-        return [(p.name, p.kind, p.default) for p in parameters]
-
-    assert described(ours) == described(theirs)
+    assert parameters_of(getattr(ours, name)) == parameters_of(getattr(theirs, name))
 
 
 def padded_correlation(x, w, befores, mode, cval):

@@ -6,8 +6,8 @@ from fresh_python import run_code
 from numpy.testing import assert_array_equal
 from process_memory import needs_linux
 from scipy import ndimage as theirs
+from thread_counts import has_the_same_bits
 
-import pyconvops as co
 from pyconvops import ndimage
 
 rng = np.random.default_rng(0)
@@ -148,12 +148,7 @@ def test_whole_weights_are_exact_below_2_to_the_53(side, dtype):
 
 @smoothers
 def test_bits_do_not_depend_on_the_threads(smooth):
-    x, threads = rng.random((300, 500), np.float32), co.get_num_threads()
-    try:
-        results = [co.set_num_threads(count) or smooth(ndimage, x) for count in (1, 7)]
-    finally:
-        co.set_num_threads(threads)
-    assert_array_equal(*results)
+    assert has_the_same_bits((1, 7), smooth, ndimage, rng.random((300, 500), np.float32))
 
 
 @needs_linux

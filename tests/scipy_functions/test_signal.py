@@ -1,7 +1,5 @@
 """pyconvops.signal gives SciPy's results, for any mode, axes, dtype and strides."""
 
-import inspect
-
 import numpy as np
 import pytest
 from filter_cases import (
@@ -10,6 +8,7 @@ from filter_cases import (
     INTEGERS,
     assert_like,
     in_any_layout,
+    parameters_of,
     pick,
     random_array,
     random_axes,
@@ -52,11 +51,7 @@ def size_of_sums(a, b, fill=0):
 
 @pytest.mark.parametrize("name", ours.__all__)
 def test_signatures_are_scipys(name):
-    def described(module):
-        parameters = inspect.signature(getattr(module, name)).parameters.values()
-        return [(p.name, p.kind, p.default) for p in parameters]
-
-    assert described(ours) == described(theirs)
+    assert parameters_of(getattr(ours, name)) == parameters_of(getattr(theirs, name))
 
 
 @given(rngs)

@@ -1,4 +1,6 @@
-"""Random arrays and options for the SciPy functions, drawn from a NumPy generator."""
+"""Random arrays and options for the SciPy functions, and comparisons with SciPy's."""
+
+import inspect
 
 import numpy as np
 
@@ -72,3 +74,7 @@ def assert_like(ours, theirs, scale=None):
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
     tolerance = {2: 2e-3, 4: 4e-6, 8: 1e-12}[ours.real.itemsize]
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * float(scale))
+
+
+def parameters_of(function):
+    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
