@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv/schedule.h"
+#include "conv/tiles/blocking.h"
 
 namespace convops::cpu {
 
@@ -9,6 +10,10 @@ namespace convops::cpu {
 extern const Algorithm kDotProducts;
 // Along long rows of taps, for the forward pass of a plain filter.
 extern const Algorithm kDotWindows;
+
+// The blocking of a pass with one tap, whose sums take `depth` source channels at a time. A few
+// rows of that length fit L2.
+Blocking choose_dot_blocking(const Layer& layer, Index depth, double cycles);
 
 // The weight gradient of kDotProducts.
 double estimate_dot_gradient(const CostModel& model);

@@ -18,16 +18,8 @@ using namespace tuning::dot_products;
 using tuning::kChannelUnit;
 
 Blocking choose_blocking(const Layer& layer, double cycles) {
-  const Registers registers(layer.arithmetic);
-  const Index depth =
-      even_part(ceil_div(layer.source_channels, kChannelUnit), kDeepest) * kChannelUnit;
-  const double rows = std::clamp(registers.block / depth, kFewestRows, kMostRows);
-  const BoxLimits limits{.steps = rows, .window = rows, .aspect = 1};
-  const Blocking blocking{.box = choose_box(layer, limits),
-                          .sources = depth,
-                          .targets = lesser(layer.target_channels, kMostTargets)};
-  return cut_for_threads(layer, blocking,
-                         {.targets = kChannelUnit, .steps = kFewestSteps, .box = limits}, cycles);
+  const Index units = even_part(ceil_div(layer.source_channels, kChannelUnit), kDeepest);
+  return choose_dot_blocking(layer, units * kChannelUnit, cycles);
 }
 
 template <class Types>
@@ -164,6 +156,16 @@ SchedulePtr schedule(const Layer& layer, double cycles) {
 }
 
 }  // namespace
+
+Blocking choose_dot_blocking(const Layer& layer, Index depth, double cycles) {
+  const double rows = std::clamp(Registers(layer.arithmetic).block / depth, kFewestRows, kMostRows);
+  const BoxLimits limits{.steps = rows, .window = rows, .aspect = 1};
+  const Blocking blocking{.box = choose_box(layer, limits),
+                          .sources = depth,
+                          .targets = lesser(layer.target_channels, kMostTargets)};
+  return cut_for_threads(layer, blocking,
+                         {.targets = kChannelUnit, .steps = kFewestSteps, .box = limits}, cycles);
+}
 
 constexpr Algorithm kDotProducts{.name = "dot_products",
                                  .applies = applies,

@@ -1,6 +1,5 @@
 // A layer with one tap and few rows, as dot products with the weights where they lie.
-#include <algorithm>
-
+#include "conv/dot/dot.h"
 #include "conv/int8/int8.h"
 #include "conv/tiles/operand.h"
 #include "conv/tiles/partition.h"
@@ -9,19 +8,11 @@
 namespace convops::cpu {
 namespace {
 
-using namespace tuning::dot_products;
 using tuning::kChannelUnit;
 
-// No sum is longer than kLongestInt32Sum, so a few rows of all the source channels fit L2.
+// No sum is longer than kLongestInt32Sum, so each takes all the source channels at once.
 Blocking choose_blocking(const Layer& layer, double cycles) {
-  const Index fit = Registers(layer.arithmetic).block / layer.source_channels;
-  const double rows = std::clamp(fit, kFewestRows, kMostRows);
-  const BoxLimits limits{.steps = rows, .window = rows, .aspect = 1};
-  const Blocking blocking{.box = choose_box(layer, limits),
-                          .sources = layer.source_channels,
-                          .targets = lesser(layer.target_channels, kMostTargets)};
-  return cut_for_threads(layer, blocking,
-                         {.targets = kChannelUnit, .steps = kFewestSteps, .box = limits}, cycles);
+  return choose_dot_blocking(layer, layer.source_channels, cycles);
 }
 
 class Worker {
