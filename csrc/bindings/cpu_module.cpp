@@ -17,6 +17,7 @@
 #include "core/threads.h"
 #include "elementwise/affine.h"
 #include "elementwise/formula.h"
+#include "elementwise/look_up.h"
 #include "ops/resample.h"
 
 #define CONVOPS_DRIVERS(header) #header
@@ -138,6 +139,7 @@ void bind_host_kernels(py::module_& m) {
   bind_driver(m, "fold_formula", cpu::fold_formula);
   bind_driver(m, "find_maxima", cpu::find_maxima);
   bind_driver(m, "add_at_maxima", cpu::add_at_maxima);
+  bind_driver(m, "look_up", cpu::look_up);
   bind_driver(m, "quantize", cpu::quantize);
   bind_driver(m, "dequantize", cpu::dequantize);
   bind_driver(m, "resample", cpu::resample);

@@ -260,7 +260,8 @@ constexpr Index kFewestRows = 10, kMostRows = 256;  // of the source, which stay
 constexpr double kEstimatedRows = 80;               // the rows of a typical task, in the estimate
 constexpr Index kMostTargets = 128;                 // so that the sums stay in L2
 constexpr double kFewestSteps = 32;
-constexpr Index kConvertedRows = 8;  // of the filter at a time, which then stay in L1
+constexpr Index kConvertedRows = 8;       // of the filter at a time, which then stay in L1
+constexpr double kColdBytesPerCycle = 6;  // that one core of a Zen 3 reads from beyond its L2
 }  // namespace dot_products
 
 namespace dot_gradient {

@@ -15,8 +15,8 @@ namespace {
 constexpr int kMaxValues = kMaxFormulaOperands + kMaxInstructions;
 // A gather writes whole vectors.
 constexpr Index kBufferValues = kBlockValues + kCacheLine / sizeof(float);
-// The cycles of one value: to be moved, and for each instruction.
-constexpr double kMoveCycles = 0.25, kInstructionCycles = 0.15;
+// The cycles of one value: to be moved, often from another core's cache, and for each instruction.
+constexpr double kMoveCycles = 0.5, kInstructionCycles = 0.15;
 // So many blocks are added up in T, before their sums join the totals.
 constexpr Index kStretchBlocks = 32;
 // The values of a task. Short ones let the threads finish together, and a thread takes them in
@@ -56,6 +56,9 @@ struct Program {
       assert(instruction.first < value && instruction.second < value);
       last_use[instruction.first] = last_use[instruction.second] = value++;
     }
+    for (int operand = 0; operand < operands; ++operand) {
+      is_number[operand] = arrays[operand].size() == 1;
+    }
     // An operand's buffer is its own, so that it need not be filled again for the next block.
     for (int value = 0; value < values; ++value) {
       int buffer = std::min(value, operands);
@@ -79,6 +82,7 @@ struct Program {
   const int operands;
   const BlockGrid grid;
   int buffer_of[kMaxValues] = {}, buffers = 0;
+  bool is_number[kMaxFormulaOperands] = {};
 };
 
 // One thread's means to run a program.
@@ -86,7 +90,12 @@ template <class T>
 class Interpreter {
  public:
   explicit Interpreter(const Program& program)
-      : program_(program), room_(program.buffers * kBufferValues) {}
+      : program_(program), room_(program.buffers * kBufferValues) {
+    for (int operand = 0; operand < program.operands; ++operand) {
+      if (!program.is_number[operand]) continue;
+      kernels_.gather(program.grid.block(operand, {}), buffer(operand));  // No block is larger.
+    }
+  }
 
   // The formula's `count` values in a block. Its last instruction writes to `result`, if not null.
   const T* evaluate(const BlockGrid::Place& place, Index count, T* result) {
@@ -108,6 +117,7 @@ class Interpreter {
 
   // A broadcast operand often has the same block as before.
   const T* fetch(int operand, const BlockGrid::Place& place) {
+    if (program_.is_number[operand]) return buffer(operand);
     const StridedBlock block = program_.grid.block(operand, place);
     if (is_dense<T>(block)) return static_cast<const T*>(block.data);
     StridedBlock& held = held_[operand];

@@ -17,8 +17,8 @@ struct Clamp {
   static constexpr bool kHasHigh = kHigh < T{__builtin_inff()};
 
   CONVOPS_INLINE V value(V x) const {
-    x = x < kLow ? broadcast(kLow) : x;
-    if constexpr (kHasHigh) x = kHigh < x ? broadcast(kHigh) : x;
+    x = at_least(x, kLow);
+    if constexpr (kHasHigh) x = at_most(x, kHigh);
     return x;
   }
   CONVOPS_INLINE V derivative(V y) const {

@@ -118,7 +118,7 @@ template <class T, int Low, int High>
 CONVOPS_INLINE Vec<T> round_to_range(Vec<T> steps, Vec<T> zero_point) {
   const Vec<T> whole = (steps == steps ? steps : Vec<T>{}) + kRounder<T> -
                        kRounder<T>;  // NOLINT(misc-redundant-expression)
-  return clamp(whole + zero_point, broadcast<T>(Low), broadcast<T>(High));
+  return at_most<T>(at_least<T>(whole + zero_point, Low), High);
 }
 
 template <class T>

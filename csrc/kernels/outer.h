@@ -133,10 +133,6 @@ const Panel* outer_tiles(const OuterProduct<E, E, T>& p, const Operands<E>& at, 
       });
       for (int i = 0; i < Rows; ++i) store_first(target + c + c_rows[i] + last * n, tails[i], tail);
     }
-    if constexpr (std::is_floating_point_v<T>) {
-      if (p.finish.curve.kind == Activation::none) continue;
-      activate_rows(target + c, c_rows, Rows, panel->width, p.finish.curve);
-    }
   }
   return panel;
 }
@@ -165,6 +161,17 @@ inline bool have_depth(const Segment* segments, Index count) {
     if (segments[i].depth <= 0) return false;
   }
   return true;
+}
+
+// Applies the curve to rows of C that have just been stored, in runs as long as the panels make.
+template <class T>
+void activate_panels(const OuterProduct<T>& p, T* c, const Index* c_rows, Index rows) {
+  for (const Panel *panel = p.panels, *end = panel + p.panel_count; panel != end;) {
+    const Index begin = panel->c;
+    Index width = 0;
+    for (; panel != end && panel->c == begin + width; ++panel) width += panel->width;
+    activate_rows(c + begin, c_rows, rows, width, p.finish.curve);
+  }
 }
 
 // A few rows of A stay in L1 while B streams past, and C is written in order.
@@ -200,6 +207,11 @@ void outer(const OuterProduct<E, E, T>& p) {
       }
       for (const Panel *panel = p.panels, *end = panel + p.panel_count; panel != end;) {
         panel = kTiles.of[rows - 1][vectors(panel) - 1](p, at, row, panel);
+      }
+      if constexpr (std::is_floating_point_v<T>) {
+        if (p.finish.curve.kind != Activation::none) {
+          activate_panels(p, p.c + at.c, p.c_rows + row, rows);
+        }
       }
       row += rows;
     }

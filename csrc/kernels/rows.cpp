@@ -108,22 +108,11 @@ void store_row(const T* src, Index count, void* target, DType dtype, Index strid
 
 template <class T>
 void activate_rows(T* values, const Index* starts, Index rows, Index width, Activation activation) {
-  with_formulas<T>(activation, [&](const auto formulas) {
-    // Rows are short, so several go through the loop together.
-    constexpr int kTogether = 4;
-    Index row = 0;
-    for (; width % kLanes<T> == 0 && row + kTogether <= rows; row += kTogether) {
-      for (Index i = 0; i < width; i += kLanes<T>) {
-        CONVOPS_UNROLL
-        for (int r = 0; r < kTogether; ++r) {
-          T* const vector = values + starts[row + r] + i;
-          store(vector, formulas.value(load(vector)));
-        }
-      }
-    }
-    for (; row < rows; ++row) {
+  // The lambda has copies, since any store could change what it referred to.
+  with_formulas<T>(activation, [=](const auto formulas) __attribute__((always_inline)) {
+    for (Index row = 0; row < rows; ++row) {
       T* const first = values + starts[row];
-      update(first, first, width, [&](Vec<T> x, Vec<T>) { return formulas.value(x); });
+      update(first, first, width, [=](Vec<T> x, Vec<T>) { return formulas.value(x); });
     }
   });
 }

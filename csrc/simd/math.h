@@ -14,14 +14,17 @@ constexpr int kExponentBias = sizeof(T) == 4 ? 127 : 1023;
 template <class T>
 constexpr T kInfinity = __builtin_inff();
 
+// With a bound that it knows, GCC compares and blends, which takes the multipliers' ports.
 template <class T>
 CONVOPS_INLINE Vec<T> at_least(Vec<T> x, T low) {
-  return x < low ? broadcast(low) : x;
+  const Vec<T> bound = pinned(broadcast(low));
+  return x < bound ? bound : x;
 }
 
 template <class T>
 CONVOPS_INLINE Vec<T> at_most(Vec<T> x, T high) {
-  return high < x ? broadcast(high) : x;
+  const Vec<T> bound = pinned(broadcast(high));
+  return bound < x ? bound : x;
 }
 
 // The coefficients start with that of the highest power.
@@ -90,9 +93,8 @@ CONVOPS_INLINE Vec<T> reduce_exponential(Vec<T> x, Mask<T>& n) {
 
 template <class T>
 CONVOPS_INLINE Vec<T> exp(Vec<T> x) {
-  const Vec<T> limit = broadcast<T>(sizeof(T) == 4 ? 105 : 746);  // beyond it, 0 or infinity
-  x = limit < x ? limit : x;
-  x = x < -limit ? -limit : x;
+  constexpr T kLimit = sizeof(T) == 4 ? 105 : 746;  // beyond it, 0 or infinity
+  x = at_least(at_most(x, kLimit), -kLimit);
   Mask<T> n;
   const Vec<T> fraction = reduce_exponential<T>(x, n) + 1;
   // Scaling in two steps reaches the subnormals.
@@ -175,9 +177,9 @@ CONVOPS_INLINE Vec<T> log(Vec<T> x) {
 
 template <class T>
 CONVOPS_INLINE Vec<T> tanh(Vec<T> x) {
-  const Vec<T> limit = broadcast(T(20)), magnitude = abs<T>(x);
+  constexpr T kOneBeyond = 20;
   Mask<T> n;
-  const Vec<T> fraction = reduce_exponential<T>(2 * (limit < magnitude ? limit : magnitude), n);
+  const Vec<T> fraction = reduce_exponential<T>(2 * at_most(abs<T>(x), kOneBeyond), n);
   const Vec<T> scale = power_of_two<T>(n), expm1 = fma(fraction, scale, scale - 1);
   return flip_sign<T>(expm1 / (expm1 + 2), sign_bits<T>(x));
 }

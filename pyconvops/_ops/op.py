@@ -52,6 +52,9 @@ class Op:
     only_calls_kernels = False
     # Whether that holds for its integer arrays too.
     kernels_take_integers = False
+    # Whether its options hold sizes and no rewrite changes them, so that a compiled function can
+    # put the op for other sizes in its place.
+    holds_sizes = False
 
     def __call__(self, *operands: Term) -> Call:
         return Call(self, operands)

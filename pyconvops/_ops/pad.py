@@ -28,6 +28,7 @@ class Pad(ImageOp):
     mode: str
 
     name = "pad"
+    holds_sizes = True
 
     @classmethod
     def of(cls, shape: Shape, padding: Any, mode: Any) -> "Pad":

@@ -102,6 +102,7 @@ def _like(first: Spec, shape: Shape, dtype: DType | None = None) -> Spec:
 class MaxPool(Pool):
     name = "max_pool"
     kernels_take_integers = True
+    holds_sizes = True
 
     def result(self, x: Spec) -> Spec:
         self._check("x", x, self.pooling.x_shape)
@@ -182,6 +183,7 @@ class MaxPoolSelect(Pool):
 
 class AvgPool(Pool):
     name = "avg_pool"
+    holds_sizes = True
 
     def result(self, x: Spec) -> Spec:
         self._check("x", x, self.pooling.x_shape)

@@ -39,6 +39,7 @@ class Resize(ImageOp):
     is_backward: bool = False  # if so, it takes y's shape to x's
 
     only_calls_kernels = True
+    holds_sizes = True
 
     @classmethod
     def of(cls, shape: Shape, size: Any, mode: Any, align_corners: Any) -> "Resize":

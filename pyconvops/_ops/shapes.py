@@ -23,6 +23,7 @@ class Slice(View):
     key: tuple[int | range | None, ...]
 
     name = "slice"
+    holds_sizes = True
 
     @classmethod
     def of(cls, shape: Shape, key: Any) -> "Slice":
@@ -121,6 +122,7 @@ class Reshape(View):
     shape: Shape
 
     name = "reshape"
+    holds_sizes = True
 
     def strides(self, x: Spec) -> Shape | None:
         """Those of the view, if there is one."""
@@ -159,6 +161,7 @@ class Broadcast(View):
     shape: Shape
 
     name = "broadcast"
+    holds_sizes = True
 
     def result(self, x: Spec) -> Spec:
         return x.view(self.shape, (0,) * (len(self.shape) - x.ndim) + x.strides)
@@ -177,6 +180,7 @@ class Concatenate(Op):
     placed: Shape = ()  # the operands that the compiler has had written where they belong
 
     name = "concatenate"
+    holds_sizes = True
     only_calls_kernels = True
     follows_operands = True
 

@@ -17,15 +17,10 @@ from .._base.types import Array, Shape
 from .._ops.layers.passes import ForwardPass
 from .._ops.nodes import Node, trace
 from .._ops.op import Op
-from .._ops.pad import Pad
-from .._ops.pooling import AvgPool, MaxPool
-from .._ops.resize import Resize
-from .._ops.shapes import Concatenate, Reshape, Slice
+from .._ops.shapes import Reshape
 from ._graph import Graph, base_of
 from ._trace import Trace
 
-# The ops that hold sizes, and that no rewrite changes.
-_SIZED_OPS = (MaxPool, AvgPool, Resize, Pad, Concatenate, Reshape, Slice)
 # The memory order was chosen for the example's sizes, so arrays may grow or shrink only this much.
 _LARGEST_FACTOR = 2
 
@@ -128,7 +123,9 @@ class _Adaptation:
         shape = self._changes[node.shape]
         if isinstance(op, ForwardPass):
             op = replace(op, layer=self._changes[op.layer])
-        elif isinstance(op, _SIZED_OPS):
+            # A number may have become a bias, with an entry for each of the former channels.
+            _require(not op.has_bias or operands[2].shape == op.layer.b_shape)
+        elif op.holds_sizes:
             op = self._changes.get(op, op)
         if not node.is_view:
             _require(node.spec.is_dense)
@@ -145,9 +142,10 @@ class _Adaptation:
         _require(type(old) is type(new))
         self._note_shape(a.shape, b.shape)
         if isinstance(old, ForwardPass) and isinstance(new, ForwardPass):
+            # Weights of another shape are data too, which no rewrite has read.
             _require(_without_sizes(old) == _without_sizes(new))
             self._note(old.layer, new.layer)
-        elif isinstance(old, _SIZED_OPS):
+        elif old is not None and old.holds_sizes:
             # A view that changed nothing has been dropped.
             _require(not a.is_view or a.spec != a.operands[0].spec or b.spec == b.operands[0].spec)
             self._note(old, new)
@@ -155,7 +153,7 @@ class _Adaptation:
             _require(old == new)
 
     def _note_shape(self, old: Shape, new: Shape) -> None:
-        if old not in self._changes:
+        if old not in self._changes and old != new:
             _require(len(old) == len(new) and 0 not in old + new)
             _require(all((m == 1) == (n == 1) for m, n in zip(old, new, strict=True)))
         self._note(old, new)
@@ -176,7 +174,8 @@ def _require(holds: bool) -> None:
 
 def _in_same_order(a: Spec, b: Spec) -> bool:
     is_near = a.size <= _LARGEST_FACTOR * b.size and b.size <= _LARGEST_FACTOR * a.size
-    return is_near and a.is_dense and b == a.dense(b.shape, channels_last=a.is_channels_last)
+    orders = [(x.lies_in(False), x.lies_in(True), x.prefers_channels_last()) for x in (a, b)]
+    return is_near and a.dtype == b.dtype and a.device is b.device and orders[0] == orders[1]
 
 
 def _can_view(op: Reshape, x: Spec, shape: Shape) -> bool:
@@ -187,14 +186,6 @@ def _without_sizes(op: ForwardPass) -> tuple[Any, ...]:
     """All that a rewrite has read of a layer, or copied from its op."""
     layer, problem = op.layer, op.layer.problem
     return (
-        *(
-            op.dtype,
-            op.has_bias,
-            op.has_residual,
-            op.activation,
-            type(layer),
-            layer.name,
-            layer.w_shape,
-        ),
+        *(op.dtype, op.has_bias, op.has_residual, op.activation, type(layer), layer.name),
         *(layer.arithmetic, layer.is_complex, problem.groups, problem.log_quantize),
     )

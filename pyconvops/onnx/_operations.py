@@ -1,7 +1,7 @@
 """A node of the model, and its two ways to run: translated onto our ops, or interpreted."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
@@ -48,6 +48,14 @@ class Operation:
 
     def __str__(self) -> str:
         return f"the {self.kind} node {self._node.name or next(iter(self.outputs), '')!r}"
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for operations that give the same results on the same inputs."""
+        if self.kind in _UNREPEATABLE:
+            return self
+        attributes = tuple(x.SerializeToString() for x in self._node.attribute)
+        return self._node.domain, self.kind, attributes, tuple(map(bool, self.outputs))
 
     def check(self) -> None:
         """Raise NotImplementedError if there is no way to run it."""

@@ -22,7 +22,7 @@ class Profile:
         self._operations = runner.script.operations
         # The nodes of each type in each place.
         self.nodes: dict[str, Counter[str]] = {place: Counter() for place in PLACES}
-        self.nodes[FOLDED].update(runner.folded_kinds)
+        self.nodes[FOLDED].update(runner.script.dropped)
         # By the name of the op, which lists all that is fused in it.
         self.seconds: defaultdict[str, list[float]] = defaultdict(list)
         with np.errstate(all="ignore"):

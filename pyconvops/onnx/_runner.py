@@ -1,6 +1,5 @@
 """Running a graph as a row of stages, each compiled for the shapes that reach it."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -14,10 +13,10 @@ from ..graph._compile import MAX_PLANS
 from ..graph._programs import Program, Programs
 from ._control_flow import CONTROL_FLOW
 from ._operations import Operation
-from ._stages import Script, Stage, key_of, trace_stage
+from ._script import Script
+from ._stages import Stage, key_of, trace_stage
 from ._tensors import as_array
-from ._translations import TAKE_QUANTIZED_WEIGHTS
-from ._translations.operands import NeedsValueError, UnsupportedError, is_plain, materialized
+from ._translations.operands import is_plain
 
 
 class Runner:
@@ -32,17 +31,11 @@ class Runner:
     ) -> None:
         """Those of the graph's inputs and outer values that are among `weights` are constants."""
         self._arenas = arenas or ArenaPool()
-        self._outputs = [x.name for x in graph.output]
         inputs = {x.name for x in graph.input}
         own = {x.name: as_array(x) for x in graph.initializer if x.name not in inputs}
         constants = {**weights, **own}
-        operations = _needed(self._operations(graph.node, opsets, constants), self._outputs)
-        folded, operations = _fold(operations, constants, self._outputs)
-        self.folded_kinds = Counter(operation.kind for operation in folded)
-        last_reads = {name: i for i, step in enumerate(operations) for name in step.inputs}
-        last_reads |= dict.fromkeys(self._outputs, len(operations))
-        constants = {name: x for name, x in constants.items() if name in last_reads}
-        self.script = Script(operations, constants, set(self._outputs), last_reads)
+        operations = self._operations(graph.node, opsets, constants)
+        self.script = Script.of(operations, constants, [x.name for x in graph.output])
         self._programs: dict[int, Programs] = {}  # by the position at which their stages start
 
     def __call__(self, feed: Mapping[str, Any]) -> list[Any]:
@@ -73,7 +66,7 @@ class Runner:
                 position += 1
         return [
             values[name] if name in fresh else _copy(self._value(name, values))
-            for name in self._outputs
+            for name in script.outputs
         ]
 
     def _program(
@@ -82,10 +75,10 @@ class Runner:
         if position not in self._programs:
             self._programs.setdefault(position, Programs(MAX_PLANS, self._arenas))
         programs, (key, arrays) = self._programs[position], key_of(values, known)
-        program, _ = programs.find(key) or programs.add(
+        program, sized = programs.find(key) or programs.add(
             key, lambda _: trace_stage(self.script, position, values, known)
         )
-        return programs, program, arrays
+        return programs, program, arrays + sized
 
     def _value(self, name: str, values: dict[str, Any]) -> Any:
         return values.get(name, self.script.constants.get(name)) if name else None
@@ -102,7 +95,8 @@ class Runner:
         for node in nodes:
             try:
                 control = None if node.domain else CONTROL_FLOW.get(node.op_type)
-                operations.append(Operation(node, opsets, control and control(node, compiled)))
+                interpreter = None if control is None else control(node, compiled)
+                operations.append(Operation(node, opsets, interpreter))
                 operations[-1].check()
             except LackingOpsError as error:
                 lacking |= error.ops
@@ -121,40 +115,6 @@ class LackingOpsError(NotImplementedError):
     def __str__(self) -> str:
         names = ", ".join(sorted(self.ops))
         return f"the model has ops that neither pyconvops nor onnx.reference runs: {names}"
-
-
-def _needed(operations: list[Operation], outputs: Iterable[str]) -> list[Operation]:
-    read, needed = set(outputs), []
-    for operation in reversed(operations):
-        if not read.isdisjoint(filter(None, operation.outputs)):
-            needed.append(operation)
-            read.update(operation.inputs)
-    return needed[::-1]
-
-
-def _fold(
-    operations: list[Operation], constants: dict[str, Any], outputs: Iterable[str]
-) -> tuple[list[Operation], list[Operation]]:
-    """Add to `constants` what follows from them. Gives the operations that did, and the others."""
-    readers = defaultdict(set, {name: {"output"} for name in outputs})
-    for operation in operations:
-        for name in operation.inputs:
-            readers[name].add(operation.kind)
-    folded, left = [], []
-    for operation in operations:
-        try:
-            operands = [constants[name] if name else None for name in operation.inputs]
-            with np.errstate(all="ignore"):
-                results = operation.trace(operands)
-        except (KeyError, NeedsValueError, UnsupportedError):
-            left.append(operation)
-            continue
-        folded.append(operation)
-        for name, result in zip(operation.outputs, results, strict=False):
-            # Weights stay a node that dequantizes them, so that a layer can find their eight bits.
-            is_weights = readers[name] <= TAKE_QUANTIZED_WEIGHTS
-            constants[name] = result if is_weights else materialized(result)
-    return folded, left
 
 
 def _usable(value: Any) -> Any:

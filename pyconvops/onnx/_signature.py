@@ -50,7 +50,7 @@ def _type_name(kind: TypeProto) -> str:
 
 
 def _element_name(element: Any) -> str:
-    return TensorProto.DataType.Name(element).lower()
+    return str(TensorProto.DataType.Name(element)).lower()
 
 
 class Input:

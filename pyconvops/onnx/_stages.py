@@ -4,7 +4,7 @@ Whatever follows from shapes and constants is computed on the way, and so folds 
 at an operation that must be interpreted, or at one whose result's shape depends on data.
 """
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,26 +15,19 @@ from ..graph._graph import Graph
 from ..graph._snapshots import Snapshot
 from ..graph._trace import Trace
 from ..graph._tracer import Closure
-from ._operations import OPAQUE, Operation
+from ._operations import OPAQUE
+from ._script import Script
 from ._translations.operands import (
-    MOST_KNOWN_VALUES,
     NeedsValueError,
     UnsupportedError,
     is_plain,
+    is_small,
+    variable,
 )
 
 # A trace computes constants of up to this size anew, such as a norm's gains. The compiler knows
 # those by their values, and the larger ones by their memory.
 _LARGEST_COMPUTED_BYTES = 64 << 10
-
-
-class Script(NamedTuple):
-    """A graph's operations, without those that have been folded into constants."""
-
-    operations: Sequence[Operation]
-    constants: Mapping[str, Any]
-    outputs: Collection[str]
-    last_reads: Mapping[str, int]  # the position of each value's last reader
 
 
 class Stage(NamedTuple):
@@ -74,44 +67,54 @@ def trace_stage(
 ) -> Trace:
     """Its plan gives the pair of a `Stage` and the arrays of its `computed`."""
     given = {name: _stand_in(value, name in known) for name, value in values.items()}
-    traced, compiled = {"": None, **script.constants, **given}, []
-    end, interprets, needed = start, False, []
-    for operation in script.operations[start:]:
-        operands = [traced[name] for name in operation.inputs]
-        try:
-            results = operation.trace(operands)
-        except NeedsValueError as error:
-            needed = [name for name in operation.inputs if traced[name] is error.node]
-            # A constant that is kept as a node has no value in a call either.
-            interprets = any(name in script.constants for name in needed)
-            break
-        except UnsupportedError:
-            interprets = True
-            break
-        traced.update(x for x in zip(operation.outputs, results, strict=False) if x[0])
-        if any(isinstance(result, Node) for result in results):
-            compiled.append(end)
-        end += 1
+    traced = {"": None, **script.constants, **given}
+    end, interprets, needed = _trace_operations(script, start, traced)
 
     def outlives(name: str) -> bool:
         return script.last_reads.get(name, -1) >= end
 
-    made = [x for step in script.operations[start:end] for x in step.outputs if x and outlives(x)]
-    passed = tuple(filter(outlives, values))
-    computed = tuple(name for name in made if isinstance(traced[name], Node))
-    folded = {name: traced[name] for name in made if name not in computed}
-    small = [name for name, x in folded.items() if is_plain(x) and x.size <= MOST_KNOWN_VALUES]
-    now_known = frozenset([*filter(outlives, known), *small, *needed])
-    stage = Stage(start, end, passed, computed, folded, now_known, interprets, frozenset(compiled))
-
-    inputs = tuple(x for x in given.values() if isinstance(x, Node))
-    graph = _graph(inputs, {name: traced[name] for name in computed}, script.outputs)
-    snapshots: dict[Node, Snapshot | None] = {
-        node: Snapshot(node.constant)
-        for node in graph.nodes
-        if node.is_constant and node.spec.nbytes <= _LARGEST_COMPUTED_BYTES
+    results = {
+        position: [name for name in script.operations[position].outputs if name and name in traced]
+        for position in range(start, end)
     }
-    return Trace(graph, lambda arrays: (stage, arrays), Closure([], [], []), {}, snapshots)
+    made = {name: traced[name] for names in results.values() for name in names}
+    nodes = {name: x for name, x in made.items() if isinstance(x, Node)}
+    computed = {name: x for name, x in nodes.items() if outlives(name)}
+    folded = {name: x for name, x in made.items() if name not in nodes and outlives(name)}
+    small = (name for name, x in folded.items() if is_small(x))
+    stage = Stage(
+        start=start,
+        end=end,
+        passed=tuple(filter(outlives, values)),
+        computed=tuple(computed),
+        folded=folded,
+        known=frozenset([*filter(outlives, known), *small, *needed]),
+        interprets=interprets,
+        compiled=frozenset(i for i, names in results.items() if nodes.keys() & names),
+    )
+    inputs = tuple(x for x in given.values() if isinstance(x, Node))
+    graph = _graph(inputs, computed, script.outputs)
+    weights = set(map(id, script.constants.values()))
+    sized = {id(x) for x in (*given.values(), *made.values())} - weights
+    graph, closure = _with_sized_inputs(graph, sized)
+    return Trace(graph, lambda arrays: (stage, arrays), closure, {}, _snapshots(graph))
+
+
+def _trace_operations(
+    script: Script, start: int, traced: dict[str, Any]
+) -> tuple[int, bool, list[str]]:
+    """Add results to `traced`. Gives where that ends, and for want of an interpreter or of what."""
+    for position, operation in enumerate(script.operations[start:], start):
+        try:
+            results = operation.trace([traced[name] for name in operation.inputs])
+        except NeedsValueError as error:
+            needed = [name for name in operation.inputs if traced[name] is error.node]
+            # A constant that is kept as a node has no value in a call either.
+            return position, any(name in script.constants for name in needed), needed
+        except UnsupportedError:
+            return position, True, []
+        traced.update(pair for pair in zip(operation.outputs, results, strict=False) if pair[0])
+    return len(script.operations), False, []
 
 
 def _stand_in(value: Any, is_known: bool) -> Any:
@@ -128,3 +131,27 @@ def _graph(inputs: tuple[Node, ...], results: dict[str, Node], outputs: Collecti
     )
     nodes = sorted(needed_for(results.values()), key=lambda node: node.serial)
     return Graph.of_nodes(inputs, tuple(results.values()), specs, nodes)
+
+
+def _with_sized_inputs(graph: Graph, sized: Collection[int]) -> tuple[Graph, Closure]:
+    """The arrays with these ids follow from the shapes, as a mask or a range does.
+
+    As inputs they leave the graph the same for other sizes, and so fit to be their template.
+    """
+    inputs = {
+        node: Node(node.spec)
+        for node in graph.nodes
+        if node.is_constant and id(node.constant) in sized and node.spec.size != 1
+    }
+    graph = graph.substitute(inputs)
+    closure = Closure([(variable(node.constant), node.spec) for node in inputs], [], [])
+    all_inputs = *graph.inputs, *inputs.values()
+    return Graph.of_nodes(all_inputs, graph.outputs, graph.results, graph.nodes), closure
+
+
+def _snapshots(graph: Graph) -> dict[Node, Snapshot | None]:
+    return {
+        node: Snapshot(node.constant)
+        for node in graph.nodes
+        if node.is_constant and node.spec.nbytes <= _LARGEST_COMPUTED_BYTES
+    }

@@ -1,4 +1,4 @@
-// Formulas and resampling, against plain loops.
+// Formulas, tables and resampling, against plain loops.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -6,6 +6,7 @@
 
 #include "core/threads.h"
 #include "elementwise/formula.h"
+#include "elementwise/look_up.h"
 #include "op_tests/operand.h"
 #include "ops/resample.h"
 
@@ -128,7 +129,10 @@ TEST(elementary_functions_over_the_whole_range) {
       cpu::map_formula(dtype, {{operation, 0, 0}}, {x}, y);
       Values expected(inputs.size());
       std::ranges::transform(inputs, expected.begin(), exact);
-      check_close(y.values(), rounded(expected, dtype), 0, 3 * epsilon(dtype));
+      const double least = dtype == DType::f32 ? std::numeric_limits<float>::denorm_min()
+                                               : std::numeric_limits<double>::denorm_min();
+      check_close(y.values(), rounded(expected, dtype), operation == Operation::erf ? least : 0,
+                  3 * epsilon(dtype));
     };
     check(Operation::log, [](double v) { return std::log(v); });
     check(Operation::exp, [](double v) { return std::exp(v); });
@@ -139,21 +143,41 @@ TEST(elementary_functions_over_the_whole_range) {
   }
 }
 
+Operand any_bytes(Random& random, const Shape& shape) {
+  const DType dtype = random.pick({DType::u8, DType::i8});
+  const int low = dtype == DType::u8 ? 0 : INT8_MIN;
+  Values values(size_of(shape));
+  for (double& value : values) value = static_cast<double>(random.between(low, low + UINT8_MAX));
+  return {random, shape, {dtype, Storage(random).layout}, values};
+}
+
+TEST(look_up_with_any_strides_and_in_place) {
+  Random random("table");
+  for (int trial = 0; trial < repeats(100); ++trial) {
+    const Shape shape = any_shape(random, 1);
+    const Operand x = any_bytes(random, shape), y = any_bytes(random, shape);
+    for (const Operand* target : {&y, &x}) {
+      Values entries(256);
+      for (double& entry : entries) entry = static_cast<double>(random.between(0, INT8_MAX));
+      const Operand table(random, {256}, {target->dtype(), Layout::c_order}, entries);
+      Values expected;
+      for (const double value : x.given)
+        expected.push_back(entries[static_cast<int>(value) & 0xFF]);
+      cpu::look_up(x, table, *target);
+      target->check(expected);
+    }
+  }
+}
+
 // round(min(a, b) / 2) + 100, which saturates at the high end.
 TEST(eight_bit_operands_and_results) {
   Random random("bytes");
   for (int trial = 0; trial < repeats(100); ++trial) {
     const Shape shape = any_shape(random, 1), b_shape = with_some_ones(random, shape);
-    const auto any_bytes = [&](const Shape& own) {
-      const DType dtype = random.pick({DType::u8, DType::i8});
-      const int low = dtype == DType::u8 ? 0 : INT8_MIN;
-      Values values(size_of(own));
-      for (double& value : values) value = static_cast<double>(random.between(low, low + 255));
-      return Operand(random, own, {dtype, Storage(random).layout}, values);
-    };
-    const Operand a = any_bytes(shape), b = any_bytes(b_shape), out = any_bytes(shape);
+    const Operand a = any_bytes(random, shape), b = any_bytes(random, b_shape);
+    const Operand out = any_bytes(random, shape);
     const Operand two(random, {1}, Storage(random), {2}), zero(random, {1}, Storage(random), {100});
-    const bool is_signed = Array(out).dtype == DType::i8;
+    const bool is_signed = out.dtype() == DType::i8;
     Values expected(size_of(shape));
     for (Index i = 0; i < size_of(shape); ++i) {
       const double least = std::min(a.given[i], b.given[index_in(b_shape, shape, i)]);

@@ -151,8 +151,11 @@ double estimate(const CostModel& m) {
 }
 
 SchedulePtr schedule(const Layer& layer, double cycles) {
-  return layer.is_weight_gradient() ? schedule_dot_gradient(layer, cycles)
-                                    : make_schedule<DotProducts>(layer, cycles);
+  if (layer.is_weight_gradient()) return schedule_dot_gradient(layer, cycles);
+  // Constant weights are a network's, whose other layers push them out of L2 between its calls.
+  const Index cold_bytes =
+      layer.constant != nullptr ? layer.weights() * item_size(layer.arithmetic) : 0;
+  return make_schedule<DotProducts>(layer, std::max(cycles, cold_bytes / kColdBytesPerCycle));
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ from ..._ops.fused import Fused
 from ..._ops.layers.int8 import Int8Forward
 from ..._ops.nodes import Node, constant_node
 from .._graph import Graph
+from .tables import make_tables
 
 
 def fuse_eight_bits(graph: Graph) -> Graph:
@@ -29,7 +30,7 @@ def fuse_eight_bits(graph: Graph) -> Graph:
                 return fused
         return node
 
-    return graph.rewrite(into_layers).rewrite(lambda _, node: _as_formula(node))
+    return make_tables(graph.rewrite(into_layers).rewrite(lambda _, node: _as_formula(node)))
 
 
 def _into_layer(user: Node, index: int) -> Node | None:

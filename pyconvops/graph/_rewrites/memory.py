@@ -7,8 +7,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..._arrays.device import Device
+from ..._arrays.devices import HOST
+from ..._ops.fused import Fused
 from ..._ops.layers.passes import ForwardPass
+from ..._ops.look_up import LookUp
 from ..._ops.nodes import Node
+from ..._ops.resize import Resize
 from ..._ops.shapes import Concatenate
 from .._arenas import ALIGNMENT
 from .._graph import Graph, base_of
@@ -31,7 +35,7 @@ class _Buffer:
 
 
 def concatenate_in_place(graph: Graph) -> Graph:
-    """Have a layer whose result is only concatenated write it straight into its place."""
+    """Have an op whose result is only concatenated write it straight into its place."""
     if not any(isinstance(node.op, Concatenate) for node in graph.nodes):
         return graph
     uses, returned = graph.uses(), set(map(base_of, graph.outputs))
@@ -41,14 +45,24 @@ def concatenate_in_place(graph: Graph) -> Graph:
             return node
         parts, placed = list(node.operands), []
         for i, part in enumerate(parts):
-            is_layer = isinstance(part.op, ForwardPass) and part.op.makes_image
-            if is_layer and uses[old.operands[i]] == 1 and part.spec.dtype == node.spec.dtype:
+            if (
+                _writes_anywhere(part)
+                and uses[old.operands[i]] == 1
+                and part.spec.dtype == node.spec.dtype
+            ):
                 spec = node.spec.view(part.spec.shape, node.spec.strides)
                 parts[i] = Node(spec, part.op, part.operands)
                 placed.append(i)
         return Node(node.spec, replace(node.op, placed=tuple(placed)), tuple(parts))
 
     return graph.rewrite(rule)
+
+
+def _writes_anywhere(node: Node) -> bool:
+    """Whether its kernel is about as fast on a part of a larger array."""
+    if isinstance(node.op, ForwardPass):
+        return node.op.makes_image
+    return isinstance(node.op, (Fused, LookUp, Resize)) and node.spec.device is HOST
 
 
 def place_results(graph: Graph, device: Device) -> Placement:
@@ -104,7 +118,8 @@ def _buffers(
             continue
         dying = [x for x in node.operands if x in buffers and last_use[x] == written]
         whole = parts[node][0] if node in parts else node
-        if reused := next((x for x in dying if _can_overwrite(node, x)), None):
+        reused = next((x for x in dying if _can_overwrite(node, x)), None)
+        if reused and whole is node:
             buffers[node] = buffers[reused]
         else:
             nbytes = -(-whole.spec.nbytes // ALIGNMENT) * ALIGNMENT

@@ -26,6 +26,8 @@ class InNumPy(Op):
     shape: Shape
     dtype: DType
 
+    holds_sizes = True
+
     def result(self, first: Spec, *_: Spec) -> Spec:
         return first.dense(self.shape, self.dtype)
 

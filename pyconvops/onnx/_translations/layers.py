@@ -9,6 +9,7 @@ from ..._ops.layers.linear import linear_layer
 from ..._ops.layers.terms import forward
 from ..._ops.pad import Pad
 from ...autograd import Variable
+from ...autograd._recorded import as_node
 from ...autograd._variable import evaluate
 from .eight_bits import eight_bit_layer, transposed
 from .operands import Ints, Table, node_of, require, require_floats, variable
@@ -120,7 +121,8 @@ def matmul(a: Variable, b: Variable, sums: DType = FLOAT32) -> Variable:
     if a.ndim > 0 and b.ndim == 2:
         return _linear(a, transposed(b, (1, 0)), sums)
     require(sums != INT32)
-    return a @ b
+    # As nodes, constants are broadcast by the compiler, and not in every trace.
+    return variable(as_node(a)) @ variable(as_node(b)) if node_of(a) or node_of(b) else a @ b
 
 
 TABLE: Table = {"Conv": conv, "ConvTranspose": _conv_transpose, "Gemm": _gemm, "MatMul": matmul}

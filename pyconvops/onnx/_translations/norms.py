@@ -109,7 +109,7 @@ def _lrn(
     """The mean of the squares is a pool along the channels."""
     require(x.ndim - 1 <= MAX_AXES and bias > 0 and alpha >= 0)
     others = x.ndim - 2
-    padding = [((size - 1) // 2, size // 2), *[0] * others]
+    padding = [((size - 1) // 2, size // 2), *[(0, 0)] * others]
     squares = (_wide(x) ** 2)[:, None]
     means = ag.avg_pool(squares, (size, *(1,) * others), stride=1, padding=padding)[:, 0]
     return cast(x * ag.exp(ag.log(means * alpha + bias) * -beta), x.dtype)

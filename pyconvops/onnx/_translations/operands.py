@@ -19,7 +19,7 @@ Table: TypeAlias = dict[str, Translation]
 Ints: TypeAlias = Sequence[int]
 
 # Shapes, axes and pads have no more values than this. A plan can be compiled for those.
-MOST_KNOWN_VALUES = 64
+_MOST_KNOWN_VALUES = 64
 
 
 class UnsupportedError(Exception):
@@ -51,6 +51,11 @@ def is_plain(value: Any) -> bool:
     return isinstance(value, (np.ndarray, Node)) and is_plain_type(value.dtype)
 
 
+def is_small(value: Any) -> bool:
+    """Whether it is an array that could be a shape."""
+    return isinstance(value, np.ndarray) and is_plain(value) and value.size <= _MOST_KNOWN_VALUES
+
+
 def variable(value: Array | Node) -> Variable:
     return Variable._of(value)
 
@@ -63,7 +68,7 @@ def node_of(x: Variable) -> Node | None:
 def known(x: Variable) -> Array:
     """The values of a small operand on which the translation depends."""
     if node := node_of(x):
-        require(node.spec.size <= MOST_KNOWN_VALUES)
+        require(node.spec.size <= _MOST_KNOWN_VALUES)
         raise NeedsValueError(node)
     return x._value
 
