@@ -37,7 +37,7 @@ CUDAARCHS ?= $(patsubst 90,90a,$(or $(GPU),90))-real
 SHELL := /usr/bin/env bash
 .NOTPARALLEL:
 .PHONY: help demo test test-paths test-clang sanitize bench lint format check-package check-all clean
-.PHONY: test-torch public-api build configure test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
+.PHONY: test-torch test-onnx public-api build configure test-cuda test-emulator test-gpu bench-cuda build-cuda configure-cuda
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -53,7 +53,10 @@ test: $(call needs,test) configure  ## Run the C++ tests, then the Python tests
 test-torch: $(call needs,test torch) build  ## Test pyconvops.torch in full, with PyTorch's own cases and Inductor
 	$(PY) -m pytest -n $(TEST_JOBS) -m "slow or not slow" tests/pytorch $(PYTEST_ARGS)
 
-bench: $(call needs,bench) build  ## Time us beside PyTorch; narrow it with FAMILY=3x3, or see BENCH_ARGS=-h
+test-onnx: $(call needs,test torch) build  ## Test pyconvops.onnx in full, with ONNX's own cases and whole models
+	$(PY) -m pytest -n $(TEST_JOBS) -m "slow or not slow" -rP tests/onnx_models $(PYTEST_ARGS)
+
+bench: $(call needs,bench) build  ## Time us beside our peers; narrow it with FAMILY=3x3, or see BENCH_ARGS=-h
 	$(PY) -m benchmarks $(if $(FAMILY),--family $(FAMILY)) $(BENCH_ARGS)
 
 test-paths: $(call needs,build)  ## Run the C++ tests on emulated AVX2, AVX-512 and NEON; QUICK=1 for less

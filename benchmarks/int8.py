@@ -13,7 +13,7 @@ from .comparison import Comparison, check_agreement
 from .layers import Layer, load_layers, make_operands, random_array
 from .options import Options
 from .random_layers import random_layers
-from .runtimes import on_onnx_runtime, onnx_file
+from .runtimes import EXACT_SUMS, on_onnx_runtime, onnx_file
 from .tables import Table, format_ratio, format_time
 from .timing import Call, time_in_turns
 
@@ -62,7 +62,7 @@ def _onnx_calls(layer: Layer, x, w, b, y) -> dict[str, Call]:
     values = np.moveaxis(x.values, 1, -1)
     tensors = [numpy_helper.from_array(np.array(array), name) for name, array in constants.items()]
     file = onnx_file(nodes, tensors, values.shape, "y", dtype=np.uint8)
-    exact = partial(on_onnx_runtime(file, {"session.x64quantprecision": "1"}), values)
+    exact = partial(on_onnx_runtime(file, EXACT_SUMS), values)
     check_agreement(layer.name, y.values, np.moveaxis(exact(), -1, 1), _ONE_STEP)
     return {EXACT: exact, DEFAULT: partial(on_onnx_runtime(file), values)}
 

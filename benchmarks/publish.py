@@ -79,7 +79,8 @@ def section(suite: str, rows: list[dict], chart: Path) -> list[str]:
     parts = [f"## {suite}", f"{about[0].upper()}{about[1:]}."]
     if "family" not in rows[0]:  # Only the suites of layers have families.
         comparisons = [Comparison(**row) for row in rows]
-        if suite.startswith(("scipy", "opencv")):  # each has one peer, so a mean makes sense
+        # Each of these has one peer, so a mean makes sense.
+        if suite.startswith(("scipy", "opencv", "onnx", "more_onnx")):
             parts[-1] += f" {summary(comparisons)}"
         return [*parts, comparison_table(comparisons).markdown()]
     results = [LayerResult(**row) for row in rows]

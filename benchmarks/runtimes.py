@@ -4,12 +4,16 @@ Both get as many threads as we have, and all of their graph optimizations, which
 """
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 import pyconvops as co
 
 Model = Callable[[np.ndarray], np.ndarray]
+
+# Without this, ONNX Runtime's eight-bit sums saturate on x86 CPUs that lack VNNI.
+EXACT_SUMS = {"session.x64quantprecision": "1"}
 
 
 def onnx_file(
@@ -31,14 +35,18 @@ def onnx_file(
     return model.SerializeToString()
 
 
-def on_onnx_runtime(file: bytes, entries: dict[str, str] | None = None) -> Model:
+def onnx_runtime_session(file: bytes | Path, entries: dict[str, str] | None = None):
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = co.get_num_threads()
     for key, value in (entries or {}).items():
         settings.add_session_config_entry(key, value)
-    session = onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
+
+
+def on_onnx_runtime(file: bytes, entries: dict[str, str] | None = None) -> Model:
+    session = onnx_runtime_session(file, entries)
     return lambda x: session.run(None, {"x": x})[0]
 
 

@@ -15,7 +15,7 @@ import zipfile
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-MAX_INSTALLED_BYTES = 30 * 10**6
+MAX_INSTALLED_BYTES = 15 * 10**6
 SHIPPED = ("py.typed", "_cpu.pyi", "cython_api.pxd")
 OLDEST_PYTHON = "3.10"
 WITHOUT_CUDA = {"PYCONVOPS_CUDA": "0"}

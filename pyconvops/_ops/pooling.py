@@ -167,6 +167,7 @@ class MaxPoolSelect(Pool):
     """`values` where each window of `x` has its first maximum: the adjoint of MaxPoolBackward."""
 
     name = "max_pool_select"
+    holds_sizes = True
 
     def result(self, values: Spec, x: Spec) -> Spec:
         check_one_device(self.name, values, x)

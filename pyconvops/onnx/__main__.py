@@ -84,9 +84,10 @@ def main() -> None:
         if unknown := shapes.keys() - inputs.keys():
             raise ValueError(f"the model has no input {min(unknown)!r}; it takes {list(inputs)}")
         feed = {name: _made_up(x, shapes.get(name)) for name, x in inputs.items()}
-        print(*_report(session, feed), sep="\n")
+        report = list(_report(session, feed))
     except (NotImplementedError, OSError, TypeError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
+    print(*report, sep="\n")
 
 
 if __name__ == "__main__":

@@ -16,10 +16,12 @@ from .._base.arguments import show
 from .._base.types import Array
 from ._protos import all_nodes, in_running_order
 from ._tensors import as_array, load_external_data
+from ._translations.resize import OPSET_10_ROUNDING
 
 # Older models are converted to this, so neither we nor the reference need know the older meanings.
 _OLDEST_UNCONVERTED_OPSET = 23
 _FIRST_OPSET_OF_SCAN = 9  # as it is now; the converter gets the one before it wrong
+_FIRST_OPSET_OF_RESIZE = 10  # whose rounding the converter changes
 # Before this version of the format, every initializer had to be listed as an input too.
 _FIRST_IR_WITH_DEFAULTS = 4
 
@@ -130,6 +132,12 @@ def _converted(model: ModelProto) -> ModelProto:
         )
     if opset < _FIRST_OPSET_OF_SCAN and "Scan" in {x.op_type for x in all_nodes(model.graph.node)}:
         raise NotImplementedError(f"Scan of opset {opset} has a batch axis, which we do not take")
-    if 0 < opset < _OLDEST_UNCONVERTED_OPSET:
-        return version_converter.convert_version(model, _OLDEST_UNCONVERTED_OPSET)
+    if not 0 < opset < _OLDEST_UNCONVERTED_OPSET:
+        return model
+    model = version_converter.convert_version(model, _OLDEST_UNCONVERTED_OPSET)
+    if opset == _FIRST_OPSET_OF_RESIZE:
+        for node in all_nodes(model.graph.node):
+            for attribute in node.attribute:
+                if (node.op_type, attribute.name) == ("Resize", "nearest_mode"):
+                    attribute.s = OPSET_10_ROUNDING.encode()
     return model

@@ -41,7 +41,7 @@ class Operation:
         self._translation = None if node.domain else TRANSLATIONS.get(self.kind)
         if self._translation:
             self._attributes = {x.name: _decoded(x) for x in node.attribute}
-            if self.kind == "Split":
+            if "num_outputs" in _attributes_of(self._translation):
                 self._attributes["num_outputs"] = len(self.outputs)
             if not _attributes_of(self._translation).issuperset(self._attributes):
                 self._translation = None

@@ -38,6 +38,8 @@ class Reference:
 
     def __call__(self, *values: Any) -> list[Any]:
         """A result for each of the node's outputs, and None for those that it leaves out."""
+        if self._node.op_type == "Optional":  # The evaluator would wrap it in a list.
+            return [_at(values, 0)]
         if self._node.op_type in _RECURRENT and _at(values, _LENGTHS) is not None:
             return self._by_lengths(values)
         return self._run(values)

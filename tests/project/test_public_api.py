@@ -17,7 +17,7 @@ import pyconvops as co
 
 TESTS = Path(__file__).parent
 SUBMODULES = [m.name for m in pkgutil.iter_modules(co.__path__) if not m.name.startswith("_")]
-ABSENT = () if importlib.util.find_spec("torch") else ("torch",)
+ABSENT = [name for name in ("onnx", "torch") if not importlib.util.find_spec(name)]
 MODULES = [co, *(importlib.import_module(f"pyconvops.{n}") for n in SUBMODULES if n not in ABSENT)]
 
 

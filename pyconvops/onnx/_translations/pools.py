@@ -1,18 +1,23 @@
-"""Pools. A max pool that also gives its indices is left to the reference evaluator."""
+"""Pools, and MaxUnpool."""
 
 from math import prod
 
+import numpy as np
+
+from ..._base.arguments import as_shape
+from ..._base.dtypes import FLOAT64
 from ..._base.geometry import Window, extent
-from ..._base.types import Shape
+from ..._base.types import Array, Shape
 from ..._ops.pool_windows import MAX_AXES
-from ..._ops.pooling import AvgPool, MaxPool, Pooling
+from ..._ops.pooling import AvgPool, MaxPool, MaxPoolSelect, Pooling
 from ...autograd import Variable
 from ...autograd._variable import evaluate
 from .eight_bits import on_eight_bits
 from .elementwise import ufunc
-from .operands import Ints, Table, require, require_floats
+from .indexing import InNumPy
+from .operands import Ints, Table, cast, ints, require, require_floats
 from .reductions import largest, norm
-from .windows import padding_of
+from .windows import explicit_padding, padding_of
 
 
 def _pooling(
@@ -31,20 +36,56 @@ def _pooling(
     return Pooling.of(x.shape, tuple(taps), *options, bool(ceil_mode), bool(count_padding))
 
 
-@on_eight_bits
 def _max_pool(
     x: Variable,
     *,
     kernel_shape: Ints,
+    num_outputs: int,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     dilations: Ints = (),
     pads: Ints = (),
-    storage_order: int = 0,  # of the indices
+    storage_order: int = 0,
+    strides: Ints = (),
+) -> list[Variable]:
+    pooling = _pooling(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    maxima = on_eight_bits(lambda values: evaluate(MaxPool(pooling)(values)))(x)
+    if num_outputs == 1:
+        return [maxima]
+    numbered = evaluate(InNumPy("positions", _positions, (storage_order,), x.shape, FLOAT64)(x))
+    indices = evaluate(MaxPoolSelect(pooling)(numbered, cast(x, FLOAT64)))
+    return [maxima, cast(indices, np.dtype(np.int64))]
+
+
+def _positions(x: Array, is_column_major: int) -> Array:
+    """Planes are numbered in C order either way."""
+    if not is_column_major:
+        return np.arange(x.size).reshape(x.shape)
+    axes = 0, 1, *range(x.ndim - 1, 1, -1)
+    return _positions(x.transpose(axes), False).transpose(axes)
+
+
+def _max_unpool(
+    x: Variable,
+    indices: Variable,
+    output_shape: Variable | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
     strides: Ints = (),
 ) -> Variable:
-    pooling = _pooling(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return evaluate(MaxPool(pooling)(x))
+    """As in ONNX Runtime and PyTorch, the indices count in the output that is asked for."""
+    padding = explicit_padding(x.ndim - 2, pads, "NOTSET")
+    axes = zip(x.shape[2:], kernel_shape, strides or [1] * len(padding), padding, strict=True)
+    natural = [*x.shape[:2], *((n - 1) * s + k - sum(sides) for n, k, s, sides in axes)]
+    shape = as_shape("output_shape", natural if output_shape is None else ints(output_shape))
+    return evaluate(InNumPy("max_unpool", _spread, (shape,), shape, x.dtype)(x, indices))
+
+
+def _spread(x: Array, indices: Array, shape: Shape) -> Array:
+    y = np.zeros(shape, x.dtype)
+    y.put(indices, x)
+    return y
 
 
 def _average_pool(
@@ -99,6 +140,7 @@ def _pixels(x: Variable) -> Shape:
 
 TABLE: Table = {
     "MaxPool": _max_pool,
+    "MaxUnpool": _max_unpool,
     "AveragePool": _average_pool,
     "LpPool": _lp_pool,
     "GlobalMaxPool": lambda x: largest(x, _pixels(x)),

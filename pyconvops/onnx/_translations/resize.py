@@ -19,21 +19,26 @@ from ...autograd._variable import evaluate
 from .operands import Ints, Table, axes_of, cast, ints, known, require
 
 _MAX_AXES = 3
+# Opset 10 rounds up along an axis that shrinks, and down along the others. No later mode does.
+OPSET_10_ROUNDING = "as in opset 10"
 
 # Where each output lies among the inputs, from its index, the scale and the two lengths.
 _POSITIONS: dict[str, Callable[[Array, Any, int, int], Array]] = {
     "half_pixel": lambda i, scale, n, m: (i + 0.5) / scale - 0.5,
     "half_pixel_symmetric": lambda i, scale, n, m: (
-        np.float32(n / 2) * (1 - np.float32(m) / (scale * np.float32(n))) + (i + 0.5) / scale - 0.5
-    ),
+        np.float32(n / 2) * (1 - np.float32(m) / (scale * np.float32(n)))
+        + (i.astype(np.float64) + 0.5) / scale
+        - 0.5
+    ).astype(FLOAT32),
     "pytorch_half_pixel": lambda i, scale, n, m: (i + 0.5) / scale - 0.5 if m > 1 else i,
     "tf_half_pixel_for_nn": lambda i, scale, n, m: (i + 0.5) / scale,
     "align_corners": lambda i, scale, n, m: i * np.float32(n - 1) / np.float32(max(m - 1, 1)),
     "asymmetric": lambda i, scale, n, m: i / scale,
 }
+_TIE = 1e-6  # ONNX Runtime takes a position so near to the middle of two inputs for a tie.
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5 - _TIE),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -53,7 +58,10 @@ class _Method(NamedTuple):
             positions = _POSITIONS[self.coordinates](positions, np.float32(scale), inputs, outputs)
         positions = positions.astype(np.float64)[:, None]
         if self.mode == "nearest":
-            sources, weights = _ROUNDINGS[self.rounding](positions), np.ones_like(positions)
+            rounding = self.rounding
+            if rounding == OPSET_10_ROUNDING:
+                rounding = "ceil" if scale < 1 else "floor"
+            sources, weights = _ROUNDINGS[rounding](positions), np.ones_like(positions)
         else:
             narrowing = min(scale, 1) if self.antialias else 1
             reach = ceil((1 if self.mode == "linear" else 2) / narrowing)
