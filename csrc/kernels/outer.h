@@ -31,47 +31,81 @@ struct Operands {
   Index c, bias;
 };
 
+// One step of the sums: column `k` of A times a row of B.
+template <class M, int Rows, int Vectors, class E, class T = typename M::Sum>
+CONVOPS_INLINE void add_products(const E* const (&a)[Rows], Index k, const E* b,
+                                 Vec<T> (&sums)[Rows * Vectors]) {
+  if constexpr (Vectors <= Rows) {
+    Vec<T> columns[Vectors];
+    CONVOPS_UNROLL
+    for (int j = 0; j < Vectors; ++j) columns[j] = load_as<Vec<T>>(b + j * kLanes<T>);
+    CONVOPS_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const Vec<T> row = broadcast(static_cast<T>(a[i][k]));
+      CONVOPS_UNROLL
+      for (int j = 0; j < Vectors; ++j) {
+        sums[i * Vectors + j] = M::add(sums[i * Vectors + j], row, columns[j]);
+      }
+    }
+  } else {
+    Vec<T> rows[Rows];
+    CONVOPS_UNROLL
+    for (int i = 0; i < Rows; ++i) rows[i] = broadcast(static_cast<T>(a[i][k]));
+    CONVOPS_UNROLL
+    for (int j = 0; j < Vectors; ++j) {
+      const Vec<T> column = pinned(load_as<Vec<T>>(b + j * kLanes<T>));
+      CONVOPS_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        sums[i * Vectors + j] = M::add(sums[i * Vectors + j], rows[i], column);
+      }
+    }
+  }
+}
+
+// With AVX2, a step has so few products that the loop's own instructions count, above all where
+// two threads share a core. So the usual tiles take several steps at once, from dense operands.
+constexpr int kStepsAtOnce = 4;
+template <class T, int Rows, int Vectors>
+constexpr bool kUnrolls =
+    kVectorBytes == 32 && std::is_same_v<T, float> && Vectors <= 3 && Rows * Vectors >= 6;
+
+// Moves `k` and `b` on by `steps`, a multiple of kStepsAtOnce.
+template <class M, int Rows, int Vectors, class E, class T = typename M::Sum>
+CONVOPS_INLINE void add_dense_products(const E* const (&a)[Rows], Index& k, const E*& b,
+                                       Index steps, Vec<T> (&sums)[Rows * Vectors]) {
+  constexpr Index kWidth = Vectors * kLanes<T>;
+  for (const Index stop = k + steps; k != stop;) {
+    CONVOPS_UNROLL
+    for (int i = 0; i < kStepsAtOnce; ++i) {
+      add_products<M, Rows, Vectors>(a, k + i, b + i * kWidth, sums);
+    }
+    k += kStepsAtOnce;
+    b += kStepsAtOnce * kWidth;
+    asm("" : "+r"(k), "+r"(b));
+  }
+}
+
 template <class M, int Rows, int Vectors, class E, class T>
 CONVOPS_INLINE void multiply(const OuterProduct<E, E, T>& p, const E* const (&a)[Rows],
                              const E* panel, Vec<T> (&sums)[Rows * Vectors]) {
   const Index a_step = p.a_step, b_step = p.b_step;
+  const bool unrolls = kUnrolls<T, Rows, Vectors> && a_step == 1 && b_step == Vectors * kLanes<T>;
   for (const Segment *s = p.segments, *end = s + p.segment_count; s != end; ++s) {
     const E* b = panel + s->b;
     Index k = s->a, rest = s->depth;
     do {
-      const Index steps = pace<Rows * Vectors>(p.ahead, rest);
-      Index left = steps;
-      rest -= steps;
-      do {
-        if constexpr (Vectors <= Rows) {
-          Vec<T> columns[Vectors];
-          CONVOPS_UNROLL
-          for (int j = 0; j < Vectors; ++j) columns[j] = load_as<Vec<T>>(b + j * kLanes<T>);
-          CONVOPS_UNROLL
-          for (int i = 0; i < Rows; ++i) {
-            const Vec<T> row = broadcast(static_cast<T>(a[i][k]));
-            CONVOPS_UNROLL
-            for (int j = 0; j < Vectors; ++j) {
-              sums[i * Vectors + j] = M::add(sums[i * Vectors + j], row, columns[j]);
-            }
-          }
-        } else {
-          Vec<T> rows[Rows];
-          CONVOPS_UNROLL
-          for (int i = 0; i < Rows; ++i) rows[i] = broadcast(static_cast<T>(a[i][k]));
-          CONVOPS_UNROLL
-          for (int j = 0; j < Vectors; ++j) {
-            const Vec<T> column = pinned(load_as<Vec<T>>(b + j * kLanes<T>));
-            CONVOPS_UNROLL
-            for (int i = 0; i < Rows; ++i) {
-              sums[i * Vectors + j] = M::add(sums[i * Vectors + j], rows[i], column);
-            }
-          }
-        }
+      Index left = pace<Rows * Vectors>(p.ahead, rest);
+      rest -= left;
+      if (unrolls) {
+        add_dense_products<M, Rows, Vectors>(a, k, b, left & -kStepsAtOnce, sums);
+        left &= kStepsAtOnce - 1;
+      }
+      for (; left != 0; --left) {
+        add_products<M, Rows, Vectors>(a, k, b, sums);
         k += a_step;
         asm("" : "+r"(k));  // one index for all the rows, which GCC would derive again at each step
         b += b_step;
-      } while (--left != 0);
+      }
     } while (rest != 0);
   }
 }

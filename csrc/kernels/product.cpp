@@ -22,7 +22,9 @@ struct Multiplier {
     if (kRegisters == 32) return vectors == 4 ? 6 : 8;
     return vectors == 1 ? 8 : 12 / vectors;
   }
-  CONVOPS_INLINE static Vec<T> add(Vec<T> sum, Vec<T> a, Vec<T> b) { return fma(a, b, sum); }
+  CONVOPS_INLINE static Vec<T> add(Vec<T> sum, Vec<T> a, Vec<T> b) {
+    return add_product(sum, a, b);
+  }
 };
 
 // With one step there is nothing to keep in registers, and the rows of C are simply streamed.
@@ -60,6 +62,8 @@ void inner_tile(const InnerProduct<T>& p, const Operands<T>& at, Index row, Inde
   for (int i = 0; i < Rows; ++i) a[i] = at.a + p.a_rows[row + i];
   CONVOPS_UNROLL
   for (int j = 0; j < kInnerColumns; ++j) b[j] = at.b + p.b_rows[column + lesser(j, columns - 1)];
+  // One row of A gives the hardware no time to find each new row of B, so the next are fetched.
+  const Index to_next = p.b_rows[lesser(column + kInnerColumns, p.columns - 1)] - p.b_rows[column];
   Vec<T> sums[Rows][kInnerColumns] = {};
   const auto step = [&](Index ka, Index kb, const auto& read) __attribute__((always_inline)) {
     Vec<T> rows[Rows];
@@ -83,6 +87,9 @@ void inner_tile(const InnerProduct<T>& p, const Operands<T>& at, Index row, Inde
       rest -= steps;
       for (const Index stop = ka + steps * n; ka != stop; ka += n, kb += n) {
         step(ka, kb, [](const T* values) { return load_once(values); });
+        CONVOPS_UNROLL
+        for (int j = 0; Rows == 1 && j < kInnerColumns; ++j)
+          __builtin_prefetch(b[j] + kb + to_next);
       }
     }
   }

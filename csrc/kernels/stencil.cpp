@@ -8,11 +8,17 @@
 namespace convops::CONVOPS_ISA {
 namespace {
 
+// The heights that a kernel's columns may have.
+struct Heights {
+  int least = 1, most = kMaxColumnHeight;
+};
+
 // The ways to reach the source and the weights.
 
 template <class T>
 struct Plane {
   static constexpr bool kHasUnitStep = false, kTakesTurns = false;
+  static constexpr Heights kHeights{};
   const T* source;
   const T* weights;
   CONVOPS_INLINE Vec<T> read(Index offset) const { return load_once(source + offset); }
@@ -20,9 +26,11 @@ struct Plane {
 };
 
 // With a unit step, the pointers of a block lie at fixed offsets, which saves an addition a load.
-template <class T, bool HasUnitStep = false>
+template <class T, bool HasUnitStep = false, Heights Own = Heights{}>
 struct Channels {
-  static constexpr bool kHasUnitStep = HasUnitStep, kTakesTurns = true;
+  static constexpr bool kHasUnitStep = HasUnitStep;
+  static constexpr bool kTakesTurns = Own.most - Own.least == kMaxColumnHeight - 1;
+  static constexpr Heights kHeights = Own;
   const T* const* pixels;
   Index channel;
   const T* weights;
@@ -36,12 +44,12 @@ CONVOPS_INLINE void fetch_ahead(const Stencil<T>& s) {
 }
 
 // Calls `body.operator()<Height>(column)` for every column.
-template <class T, class Body>
+template <Heights Own, class T, class Body>
 CONVOPS_INLINE void each_column(const Stencil<T>& s, const Body& body) {
   const Column* column = s.columns;
-  static_for<kMaxColumnHeight>([&]<int I>() __attribute__((always_inline)) {
-    for (Index left = s.columns_of_height[I + 1]; left != 0; --left) {
-      body.template operator()<I + 1>(*column++);
+  static_for<Own.most - Own.least + 1>([&]<int I>() __attribute__((always_inline)) {
+    for (Index left = s.columns_of_height[Own.least + I]; left != 0; --left) {
+      body.template operator()<Own.least + I>(*column++);
     }
   });
 }
@@ -126,7 +134,7 @@ CONVOPS_INLINE void filter_block(const Stencil<T>& s, Access access, Index sourc
   };
   Index turn = 0;
   do {
-    each_column(s, add_column);
+    each_column<Access::kHeights>(s, add_column);
     if (!Access::kTakesTurns || s.turns == 1) break;
     change_lanes<T>(sums, ++turn, s.turns);
     access.weights += s.weight_turn;
@@ -163,21 +171,22 @@ CONVOPS_INLINE void gradient_block(const Stencil<T>& s, const Access& access, In
     gradients[i] = lanes >= kLanes<T> ? load(target) : load_first(target, lanes);
   }
   fetch_ahead(s);
-  each_column(s, [&]<int Height>(const Column& column) __attribute__((always_inline)) {
-    T* places[Height];
-    Vec<T> sums[Height];
-    CONVOPS_UNROLL
-    for (int tap = 0; tap < Height; ++tap) {
-      places[tap] = sum_at(column, tap);
-      sums[tap] = Vec<T>{};  // from zero, so that no block waits for the one before
-    }
-    slide<Outputs, Height>(access, source + column.source, source_step,
-                           [&](Vec<T> value, int i, int tap) __attribute__((always_inline)) {
-                             sums[tap] = fma(value, gradients[i], sums[tap]);
-                           });
-    CONVOPS_UNROLL
-    for (int tap = 0; tap < Height; ++tap) store(places[tap], load(places[tap]) + sums[tap]);
-  });
+  each_column<Access::kHeights>(
+      s, [&]<int Height>(const Column& column) __attribute__((always_inline)) {
+        T* places[Height];
+        Vec<T> sums[Height];
+        CONVOPS_UNROLL
+        for (int tap = 0; tap < Height; ++tap) {
+          places[tap] = sum_at(column, tap);
+          sums[tap] = Vec<T>{};  // from zero, so that no block waits for the one before
+        }
+        slide<Outputs, Height>(access, source + column.source, source_step,
+                               [&](Vec<T> value, int i, int tap) __attribute__((always_inline)) {
+                                 sums[tap] = fma(value, gradients[i], sums[tap]);
+                               });
+        CONVOPS_UNROLL
+        for (int tap = 0; tap < Height; ++tap) store(places[tap], load(places[tap]) + sums[tap]);
+      });
 }
 
 template <class T>
@@ -198,24 +207,35 @@ void across_pixels(const Stencil<T>& s) {
 }
 
 // One block of outputs. It is kept out of line, to have all the registers to itself.
-template <class T, bool HasUnitStep, int Outputs>
-[[gnu::noinline]] void filter_channels(const Stencil<T>& s, Index source, T* target) {
+template <class Access, int Outputs, class T>
+[[gnu::noinline]] void filter_channels(const Stencil<T>& given, Index source, T* target) {
+  const Stencil<T> s = given;  // a copy, which no store can alias
   for (Index i = 0; i < s.width; i += kLanes<T>) {
     const Index c = lesser(i, s.width - kLanes<T>);
     const Vec<T> bias = s.bias != nullptr ? load(s.bias + c) : Vec<T>{};
-    filter_block<Outputs>(s, Channels<T, HasUnitStep>{s.pixels + source, c, s.weights + c}, 0, bias,
-                          target + c, kLanes<T>);
+    filter_block<Outputs>(s, Access{s.pixels + source, c, s.weights + c}, 0, bias, target + c,
+                          kLanes<T>);
   }
-  activate_block<Outputs>(s, target, s.width);
+  activate_block<Outputs>(given, target, s.width);
 }
 
-template <class T, bool HasUnitStep>
+template <class Access, class T>
 void filter_strips(const Stencil<T>& s) {
-  constexpr bool kTakesLongBlocks = HasUnitStep && kRegisters == 32;
+  constexpr bool kTakesLongBlocks = Access::kHasUnitStep && kRegisters == 32;
   each_block<kTakesLongBlocks>(
       s, [&]<int Outputs>(Index source, Index target) __attribute__((always_inline)) {
-        filter_channels<T, HasUnitStep, Outputs>(s, source, s.target + target);
+        filter_channels<Access, Outputs>(s, source, s.target + target);
       });
+}
+
+// Runs a kernel for just these heights, if the filter has no others.
+template <Heights Own, class T>
+bool filter_strips_of(const Stencil<T>& s) {
+  for (int height = 1; height <= kMaxColumnHeight; ++height) {
+    if (s.columns_of_height[height] != 0 && (height < Own.least || height > Own.most)) return false;
+  }
+  filter_strips<Channels<T, true, Own>>(s);
+  return true;
 }
 
 template <class T>
@@ -223,7 +243,17 @@ void across_channels(const Stencil<T>& s) {
   assert(s.pixels != nullptr && s.width >= kLanes<T> && s.planes == 1 &&
          s.finish.addend == nullptr);
   assert(kLanes<T> % s.turns == 0 && s.width % s.turns == 0);
-  s.source_step == 1 ? filter_strips<T, true>(s) : filter_strips<T, false>(s);
+  if (s.source_step != 1) return filter_strips<Channels<T>>(s);
+  // A filter of three or five taps a side, with a stride of 1 or 2, has so few products that
+  // looking for columns of other heights would take as long.
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (s.turns == 1 &&
+        (filter_strips_of<Heights{3, 3}>(s) || filter_strips_of<Heights{1, 2}>(s) ||
+         filter_strips_of<Heights{5, 5}>(s) || filter_strips_of<Heights{2, 3}>(s))) {
+      return;
+    }
+  }
+  filter_strips<Channels<T, true>>(s);
 }
 
 template <class T>

@@ -20,6 +20,15 @@ using Bytes = Vector<std::int8_t, 32>;
 CONVOPS_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 CONVOPS_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
 
+#if !defined(CONVOPS_SIMDE)
+// Left to choose among the three forms and to reorder them, GCC spills the sums of an unrolled
+// loop.
+CONVOPS_INLINE Floats add_product(Floats sum, Floats a, Floats b) {
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+#endif
+
 CONVOPS_INLINE Floats sqrt(Floats v) { return _mm256_sqrt_ps(v); }
 CONVOPS_INLINE Doubles sqrt(Doubles v) { return _mm256_sqrt_pd(v); }
 

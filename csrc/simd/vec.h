@@ -60,6 +60,12 @@ CONVOPS_INLINE Vec<T> load(const T* p) {
   return load_as<Vec<T>>(p);
 }
 
+// `fma` for a sum that stays in its register. A path may overload it.
+template <class V>
+CONVOPS_INLINE V add_product(V sum, V a, V b) {
+  return fma(a, b, sum);
+}
+
 // Puts a value in a register here and now, and hides from the compiler where it came from.
 template <class V>
 CONVOPS_INLINE V pinned(V v) {
