@@ -66,7 +66,8 @@ def run(session, files, path):
     outputs = dict(zip(names, map(np.asarray, timed_run(session, feed)), strict=True))
     for name, y in outputs.items():
         print(f"{name}: {y.dtype} of shape {y.shape}")
-    np.savez(path, **outputs)
+    with path.open("wb") as file:
+        np.savez(file, **outputs)
     print(f"Saved in {path}")
 
 

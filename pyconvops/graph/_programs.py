@@ -79,7 +79,7 @@ class Programs:
 
     def __del__(self) -> None:
         """Tracing a large network leaves tens of megabytes free in the middle of the heap."""
-        if self._constants.weight_bytes()[0] >= _LARGE_NETWORK_BYTES:
+        if vars(self) and self._constants.weight_bytes()[0] >= _LARGE_NETWORK_BYTES:
             vars(self).clear()
             trim_heap()
 

@@ -17,6 +17,7 @@ from ._signature import NodeArg
 
 _ROUNDS = 5  # Each time is the least of so many.
 _WIDTH = 100
+_SOME_LENGTH = 224
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -33,9 +34,12 @@ def _made_up(value: ValueInfoProto, shape: tuple[int, ...] | None) -> Any:
         raise ValueError(f"cannot make up input {value.name!r}, which is a {declared.type}")
     if shape is None:
         if not all(isinstance(n, int) for n in declared.shape[1:]):
+            batch, *others = declared.shape
+            lengths = [batch if isinstance(batch, int) else 1]
+            lengths += [n if isinstance(n, int) else _SOME_LENGTH for n in others]
             raise ValueError(
                 f"input {value.name!r} has shape {declared.shape}; give its lengths, as in "
-                f"--shape {value.name}={','.join(str(n or '?') for n in declared.shape)}"
+                f"--shape {value.name}={','.join(map(str, lengths))}"
             )
         shape = tuple(n if isinstance(n, int) else 1 for n in declared.shape)
     dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
@@ -70,11 +74,10 @@ def main() -> None:
     parser.add_argument(
         "--shape",
         type=_named_shape,
-        action="extend",
-        nargs="+",
+        action="append",
         default=[],
         metavar="NAME=1,3,224,224",
-        help="the shape of an input whose lengths vary",
+        help="the shape of an input whose lengths vary; repeat it for others",
     )
     arguments = parser.parse_args()
     shapes = dict(arguments.shape)

@@ -10,18 +10,27 @@ from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, ValueInfoProto, helper, inliner, version_converter
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    ValueInfoProto,
+    helper,
+    inliner,
+    version_converter,
+)
 
 from .._base.arguments import show
 from .._base.types import Array
 from ._protos import all_nodes, in_running_order
 from ._tensors import as_array, load_external_data
-from ._translations.resize import OPSET_10_ROUNDING
+from ._translations.resize import OPSET_10_ROUNDING, OPSET_11_COORDINATES
 
 # Older models are converted to this, so neither we nor the reference need know the older meanings.
 _OLDEST_UNCONVERTED_OPSET = 23
 _FIRST_OPSET_OF_SCAN = 9  # as it is now; the converter gets the one before it wrong
 _FIRST_OPSET_OF_RESIZE = 10  # whose rounding the converter changes
+_FIRST_OPSET_WITHOUT_TF_MODE = 13
 # Before this version of the format, every initializer had to be listed as an input too.
 _FIRST_IR_WITH_DEFAULTS = 4
 
@@ -109,17 +118,25 @@ def _without_weights(
     for part in (*light.opset_import, *all_nodes(light.graph.node)):
         if part.domain == "ai.onnx":
             part.domain = ""
-    # The checker wants every tensor to have a shape, and ONNX Runtime does not.
-    values = light.graph.input, light.graph.output
-    shapeless = [x.type.tensor_type for x in values[0] if not x.type.tensor_type.HasField("shape")]
-    shapeless += [x.type.tensor_type for x in values[1]]
-    shapeless = [tensor for tensor in shapeless if tensor.elem_type]
-    for tensor in shapeless:
-        tensor.shape.SetInParent()
-    onnx.checker.check_model(light)
-    for tensor in shapeless:
-        tensor.ClearField("shape")
+    _check(light)
+    for output in light.graph.output:
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
     return light
+
+
+def _check(model: ModelProto) -> None:
+    """The checker gets a copy without the two things that it refuses and ONNX Runtime does not."""
+    model = ModelProto.FromString(model.SerializeToString())
+    for value in (*model.graph.input, *model.graph.output):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.shape.SetInParent()
+    # The first GroupNormalization counts as deprecated. Nodes of an unknown domain are let through.
+    model.opset_import.add(domain="unchecked", version=1)
+    for node in all_nodes(model.graph.node):
+        if node.op_type == "GroupNormalization" and len(node.input) == 3 and len(node.output) == 1:
+            node.domain = "unchecked"
+    onnx.checker.check_model(model)
 
 
 def _converted(model: ModelProto) -> ModelProto:
@@ -134,10 +151,16 @@ def _converted(model: ModelProto) -> ModelProto:
         raise NotImplementedError(f"Scan of opset {opset} has a batch axis, which we do not take")
     if not 0 < opset < _OLDEST_UNCONVERTED_OPSET:
         return model
+    if opset < _FIRST_OPSET_WITHOUT_TF_MODE:
+        for mode in _resize_attributes(model, "coordinate_transformation_mode"):
+            mode.s = mode.s.replace(b"tf_half_pixel_for_nn", OPSET_11_COORDINATES.encode())
     model = version_converter.convert_version(model, _OLDEST_UNCONVERTED_OPSET)
     if opset == _FIRST_OPSET_OF_RESIZE:
-        for node in all_nodes(model.graph.node):
-            for attribute in node.attribute:
-                if (node.op_type, attribute.name) == ("Resize", "nearest_mode"):
-                    attribute.s = OPSET_10_ROUNDING.encode()
+        for mode in _resize_attributes(model, "nearest_mode"):
+            mode.s = OPSET_10_ROUNDING.encode()
     return model
+
+
+def _resize_attributes(model: ModelProto, name: str) -> list[AttributeProto]:
+    nodes = (node for node in all_nodes(model.graph.node) if node.op_type == "Resize")
+    return [attribute for node in nodes for attribute in node.attribute if attribute.name == name]

@@ -1,9 +1,9 @@
-"""A node of the model, and its two ways to run: translated onto our ops, or interpreted."""
+"""A node of the model, and its ways to run: translated onto our ops, or else interpreted."""
 
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from onnx import AttributeProto, NodeProto, helper
@@ -11,11 +11,19 @@ from onnx import AttributeProto, NodeProto, helper
 from .._base.errors import ShapeError
 from .._ops.nodes import Node
 from ..autograd import Variable
+from ._in_numpy import IN_NUMPY
 from ._protos import captured
 from ._reference import Reference
 from ._tensors import as_array
 from ._translations import TRANSLATIONS
-from ._translations.operands import UnsupportedError, is_plain, materialized, require, variable
+from ._translations.operands import (
+    Table,
+    UnsupportedError,
+    is_plain,
+    materialized,
+    require,
+    variable,
+)
 
 # These give other results in each call, or may hold an op that does.
 _UNREPEATABLE = {
@@ -35,16 +43,11 @@ class Operation:
         interpreter: Callable[..., list[Any]] | None = None,
     ) -> None:
         """`interpreter` takes the reference evaluator's place."""
-        self._node, self._opsets, self._interpreter = node, opsets, interpreter
+        self._node, self._opsets = node, opsets
         self.kind = node.op_type
         self.inputs, self.outputs = (*node.input, *captured(node)), tuple(node.output)
-        self._translation = None if node.domain else TRANSLATIONS.get(self.kind)
-        if self._translation:
-            self._attributes = {x.name: _decoded(x) for x in node.attribute}
-            if "num_outputs" in _attributes_of(self._translation):
-                self._attributes["num_outputs"] = len(self.outputs)
-            if not _attributes_of(self._translation).issuperset(self._attributes):
-                self._translation = None
+        self._translation = _bound(TRANSLATIONS, node)
+        self._interpreter = interpreter or _bound(IN_NUMPY, node)
 
     def __str__(self) -> str:
         return f"the {self.kind} node {self._node.name or next(iter(self.outputs), '')!r}"
@@ -67,27 +70,34 @@ class Operation:
 
         Each value is a node, OPAQUE, or else what the input is known to hold.
         """
-        with self._named_in_errors():
-            try:
-                return self._translate(values)
-            except UnsupportedError:
-                is_known = not any(x is OPAQUE or isinstance(x, Node) for x in values)
-                require(is_known and self.kind not in _UNREPEATABLE)
+        if (results := self.translate(values)) is not None:
+            return results
+        is_known = not any(x is OPAQUE or isinstance(x, Node) for x in values)
+        require(is_known and self.kind not in _UNREPEATABLE)
         return self.interpret(values)
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        """Run it by itself, at once."""
+        results = self.translate(values)
+        return self.interpret(values) if results is None else list(map(materialized, results))
+
+    def translate(self, values: Sequence[Any]) -> list[Any] | None:
+        given = (x for x, name in zip(values, self.inputs, strict=True) if name)
+        if self._translation is None or not all(map(is_plain, given)):
+            return None
+        try:
+            with self._named_in_errors():
+                results = self._translation(*(None if x is None else variable(x) for x in values))
+        except UnsupportedError:
+            return None
+        results = list(results) if isinstance(results, (list, tuple)) else [results]
+        if any(self.outputs[len(results) :]):
+            return None
+        return [x._value if isinstance(x, Variable) else x for x in results]
 
     def interpret(self, values: Sequence[Any]) -> list[Any]:
         with self._named_in_errors():
             return (self._interpreter or self._reference)(*map(materialized, values))
-
-    def _translate(self, values: Sequence[Any]) -> list[Any]:
-        if self._translation is None:
-            raise UnsupportedError
-        require(all(is_plain(x) for x, name in zip(values, self.inputs, strict=True) if name))
-        operands = [None if x is None else variable(x) for x in values]
-        results = self._translation(*operands, **self._attributes)
-        results = list(results) if isinstance(results, (list, tuple)) else [results]
-        require(not any(self.outputs[len(results) :]))
-        return [x._value if isinstance(x, Variable) else x for x in results]
 
     @cached_property
     def _reference(self) -> Reference:
@@ -109,6 +119,19 @@ _FAILURES = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError),
     ValueError,
 )
+
+
+def _bound(table: Table, node: NodeProto) -> Callable[..., Any] | None:
+    """The table's function for the node, with its attributes, if it takes them all."""
+    function = None if node.domain else table.get(node.op_type)
+    if function is None:
+        return None
+    attributes = {x.name: _decoded(x) for x in node.attribute}
+    if "num_outputs" in _attributes_of(function):
+        attributes["num_outputs"] = len(node.output)
+    return (
+        partial(function, **attributes) if attributes.keys() <= _attributes_of(function) else None
+    )
 
 
 @cache

@@ -12,11 +12,11 @@ from ._operations import Operation
 from ._runner import Runner
 from ._stages import Stage
 
-COMPILED, FOLDED, INTERPRETED = PLACES = "compiled", "folded", "interpreted"
+COMPILED, FOLDED, EAGER, INTERPRETED = PLACES = "compiled", "folded", "eager", "interpreted"
 
 
 class Profile:
-    """One call, with each step timed by itself. Its plans also run a second time for that."""
+    """One call, with each step timed by itself. Most steps run a second time for that."""
 
     def __init__(self, runner: Runner, feed: Mapping[str, Any]) -> None:
         self._operations = runner.script.operations
@@ -26,7 +26,7 @@ class Profile:
         # By the name of the op, which lists all that is fused in it.
         self.seconds: defaultdict[str, list[float]] = defaultdict(list)
         with np.errstate(all="ignore"):
-            runner.run(feed, self._run_plan, self._interpret)
+            runner.run(feed, self._run_plan, self._run_alone)
 
     def _run_plan(
         self, programs: Programs, program: Program, arrays: Sequence[Any]
@@ -39,9 +39,10 @@ class Profile:
             self.seconds[name].append(seconds)
         return stage, results
 
-    def _interpret(self, operation: Operation, values: Sequence[Any]) -> list[Any]:
+    def _run_alone(self, operation: Operation, values: Sequence[Any]) -> list[Any]:
+        place = INTERPRETED if operation.translate(values) is None else EAGER
         start = perf_counter()
-        results = operation.interpret(values)
-        self.seconds[f"{operation.kind} ({INTERPRETED})"].append(perf_counter() - start)
-        self.nodes[INTERPRETED][operation.kind] += 1
+        results = operation.run(values)
+        self.seconds[f"{operation.kind} ({place})"].append(perf_counter() - start)
+        self.nodes[place][operation.kind] += 1
         return results

@@ -1,6 +1,7 @@
 """One node on ONNX's reference evaluator, which is kept from ignoring what the node asks for."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,15 @@ from onnx import NodeProto, helper
 from .._base.types import Array
 from ._protos import captured
 
-# The evaluator's recurrent ops have these activations, whichever the node names.
-_RECURRENT = {"GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b"tanh", b"tanh"], "RNN": None}
+# The evaluator's recurrent ops have just these activations.
+_RECURRENT = {
+    "GRU": [b"sigmoid", b"tanh"],
+    "LSTM": [b"sigmoid", b"tanh", b"tanh"],
+    "RNN": [b"tanh"],
+}
 _LENGTHS, _FIRST_STATE, _PEEPHOLES = 4, 5, 7  # among their inputs
+_SEEDS = 1 << 31  # NumPy takes twice as many, which leaves room to count on.
+_SCAN_OPTIONS = [f"scan_{side}_{x}" for side in ("input", "output") for x in ("axes", "directions")]
 
 
 class Reference:
@@ -29,6 +36,9 @@ class Reference:
         if ignored := self._ignored_attribute():
             raise NotImplementedError(f"{node.op_type} with {ignored}")
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        self._seeds = count(int(self._attributes.get("seed", 0)) % _SEEDS)
+        if "seed" in self._attributes:
+            node = _with_linked_seed(node)
         # With no inputs declared, an op that is defined as a function takes the call's types.
         graph = helper.make_graph([node], "node", [], outputs)
         try:
@@ -38,23 +48,25 @@ class Reference:
 
     def __call__(self, *values: Any) -> list[Any]:
         """A result for each of the node's outputs, and None for those that it leaves out."""
-        if self._node.op_type == "Optional":  # The evaluator would wrap it in a list.
-            return [_at(values, 0)]
+        if self._node.op_type == "STFT" and values[0].ndim == 2:  # as PyTorch writes it
+            return self._run([values[0][..., None], *values[1:]])
         if self._node.op_type in _RECURRENT and _at(values, _LENGTHS) is not None:
             return self._by_lengths(values)
         return self._run(values)
 
     def _run(self, values: Sequence[Any]) -> list[Any]:
         feed = {name: value for name, value in zip(self._inputs, values, strict=True) if name}
-        results = iter(self._evaluator.run(None, feed))
+        results = iter(self._evaluator.run(None, feed, {"seed": next(self._seeds)}))
         return [next(results) if name else None for name in self._node.output]
 
     def _ignored_attribute(self) -> str | None:
-        if self._node.op_type not in _RECURRENT:
+        kind, given = self._node.op_type, self._attributes
+        if kind == "Scan":
+            return next((name for name in _SCAN_OPTIONS if any(given.get(name, ()))), None)
+        if kind not in _RECURRENT:
             return None
-        given, usual = self._attributes, _RECURRENT[self._node.op_type]
         named = [name.lower() for name in given.get("activations", ())]
-        if usual and named not in ([], usual, 2 * usual):
+        if named not in ([], _RECURRENT[kind], 2 * _RECURRENT[kind]):
             return "other activations"
         return next((name for name in ("clip", "input_forget") if given.get(name)), None)
 
@@ -78,6 +90,14 @@ class Reference:
                 if y is not None:
                     _place(whole, y, samples, 0 if is_batch_first else 2 if i == 0 else 1)
         return results
+
+
+def _with_linked_seed(given: NodeProto) -> NodeProto:
+    """The evaluator starts from the seed in every call, so each must bring another."""
+    node = NodeProto()
+    node.CopyFrom(given)
+    next(x for x in node.attribute if x.name == "seed").ref_attr_name = "seed"
+    return node
 
 
 def _at(values: Sequence[Any], index: int) -> Any:

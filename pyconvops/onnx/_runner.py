@@ -40,13 +40,13 @@ class Runner:
 
     def __call__(self, feed: Mapping[str, Any]) -> list[Any]:
         with np.errstate(all="ignore"):
-            return self.run(feed, Programs.run, Operation.interpret)
+            return self.run(feed, Programs.run, Operation.run)
 
     def run(
         self,
         feed: Mapping[str, Any],
         run_plan: Callable[[Programs, Program, Sequence[Any]], tuple[Stage, list[Any]]],
-        interpret: Callable[[Operation, Sequence[Any]], list[Any]],
+        run_alone: Callable[[Operation, Sequence[Any]], list[Any]],
     ) -> list[Any]:
         """The outputs, which share memory with nothing. A profiler passes functions of its own."""
         script = self.script
@@ -59,9 +59,9 @@ class Runner:
             values.update(zip(stage.computed, arrays, strict=True))
             position, known = stage.end, stage.known
             fresh.update(stage.computed)
-            if stage.interprets:
+            if position < len(script.operations):
                 operation = script.operations[position]
-                results = interpret(operation, [self._value(x, values) for x in operation.inputs])
+                results = run_alone(operation, [self._value(x, values) for x in operation.inputs])
                 values.update(zip(operation.outputs, map(_usable, results), strict=False))
                 position += 1
         return [
@@ -118,6 +118,9 @@ class LackingOpsError(NotImplementedError):
 
 
 def _usable(value: Any) -> Any:
+    """In an array that our kernels can read. ONNX Runtime gives strings as objects."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+        return value.astype(object)
     return addressable(value) if is_plain(value) else value
 
 

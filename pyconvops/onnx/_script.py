@@ -8,7 +8,7 @@ import numpy as np
 
 from ._operations import Operation
 from ._translations import TAKE_QUANTIZED_WEIGHTS
-from ._translations.operands import NeedsValueError, UnsupportedError, is_small, materialized
+from ._translations.operands import UnsupportedError, is_small, materialized
 
 
 class Script(NamedTuple):
@@ -68,7 +68,7 @@ def _constant_results(operation: Operation, constants: Mapping[str, Any]) -> lis
     try:
         with np.errstate(all="ignore"):
             return operation.trace([constants.get(name) for name in operation.inputs])
-    except (NeedsValueError, UnsupportedError):
+    except (UnsupportedError, ValueError):  # A faulty node may be in a branch that no call takes.
         return None
 
 

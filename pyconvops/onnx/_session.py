@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
+import numpy as np
 from onnx import ModelProto
 
 from .._base.arguments import show
@@ -49,6 +51,7 @@ class InferenceSession:
         # By the initializers that a feed overrides, which are then no constants.
         self._runners: dict[frozenset[str], Runner] = {}
         self._runner_for(())
+        self._accepted_layout: list[Any] | None = None
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a feed needs, each with a `name`, a `shape` and a `type`."""
@@ -68,10 +71,18 @@ class InferenceSession:
 
         `input_feed` has an array for each input's name. `run_options` is ignored.
         """
-        places = self._places_of(output_names)
-        feed = self._checked(input_feed)
+        places = None if output_names is None else self._places_of(output_names)
+        # Each line of Python is slow after a network has flushed the caches, so a feed that is laid
+        # out like the last one, which needed no conversion, skips the checks.
+        feed, layout = input_feed, _layout_of(input_feed)
+        if layout is None or layout != self._accepted_layout:
+            feed = self._checked(input_feed)
+            is_unchanged = list(map(id, feed.values())) == list(map(id, input_feed.values()))
+            self._accepted_layout = layout if is_unchanged else None
         outputs = self._runner_for(feed)(feed)
-        return outputs if places is None else [outputs[place] for place in places]
+        if places is None:
+            return outputs
+        return [copy(outputs[i]) if i in places[:n] else outputs[i] for n, i in enumerate(places)]
 
     def _runner_for(self, fed: Iterable[str]) -> Runner:
         model = self._model
@@ -82,9 +93,9 @@ class InferenceSession:
         return self._runners[overridden]
 
     def _places_of(self, names: Any) -> list[int] | None:
-        if isinstance(names, (str, Mapping)) or not isinstance(names, (Iterable, type(None))):
+        if isinstance(names, (str, Mapping)) or not isinstance(names, Iterable):
             raise TypeError(f"output_names must be None or a list of names, got {show(names)}")
-        names = [] if names is None else list(names)
+        names = list(names)
         for name in names:
             if not isinstance(name, str) or name not in self._places:
                 raise ValueError(f"the model has no output {name!r}, only {list(self._places)}")
@@ -101,3 +112,15 @@ class InferenceSession:
         # In one order, whichever the caller's is, since that is a part of each stage's key.
         names = dict.fromkeys([*self._required, *sorted(feed)])
         return {name: self._inputs[name].checked(feed.get(name)) for name in names}
+
+
+def _layout_of(feed: Any) -> list[Any] | None:
+    """All that the checks read of a feed, if it is a dict of plain arrays."""
+    if type(feed) is not dict:
+        return None
+    layout = []
+    for name, x in feed.items():
+        if type(x) is not np.ndarray:
+            return None
+        layout.append((name, x.dtype, x.shape, x.strides, x.flags.aligned))
+    return layout

@@ -1,7 +1,8 @@
 """Tracing a stage: as many operations as can be compiled together, for one set of shapes.
 
 Whatever follows from shapes and constants is computed on the way, and so folds away. A stage ends
-at an operation that must be interpreted, or at one whose result's shape depends on data.
+at an operation that must run by itself: one without a translation, or one whose translation needs
+values that only the call knows.
 """
 
 from collections.abc import Collection, Hashable, Mapping
@@ -12,13 +13,12 @@ import numpy as np
 from .._arrays.specs import spec_of
 from .._ops.nodes import Node, needed_for
 from ..graph._graph import Graph
-from ..graph._snapshots import Snapshot
+from ..graph._snapshots import Snapshot, without_repeats
 from ..graph._trace import Trace
 from ..graph._tracer import Closure
 from ._operations import OPAQUE
 from ._script import Script
 from ._translations.operands import (
-    NeedsValueError,
     UnsupportedError,
     is_plain,
     is_small,
@@ -28,21 +28,22 @@ from ._translations.operands import (
 # A trace computes constants of up to this size anew, such as a norm's gains. The compiler knows
 # those by their values, and the larger ones by their memory.
 _LARGEST_COMPUTED_BYTES = 64 << 10
+# Each shape keeps what its trace has worked out, such as masks. Beyond this, every call does that
+# work again, so that memory does not grow with the shapes seen.
+_MOST_FOLDED_BYTES = 1 << 20
 
 
 class Stage(NamedTuple):
     """What a trace has found out. It holds for every call with the same key."""
 
     start: int
-    end: int
+    end: int  # the position of the operation that runs by itself after it, if there is one
     # The values that outlive it: what it got, what its plan gives, and what it has worked out.
     passed: tuple[str, ...]
     computed: tuple[str, ...]
     folded: dict[str, Any]
     # The values that the next stage takes as constants.
     known: frozenset[str]
-    # Whether the operation at `end` is to be interpreted.
-    interprets: bool
     # The positions of the operations that are in its plan.
     compiled: frozenset[int]
 
@@ -68,7 +69,7 @@ def trace_stage(
     """Its plan gives the pair of a `Stage` and the arrays of its `computed`."""
     given = {name: _stand_in(value, name in known) for name, value in values.items()}
     traced = {"": None, **script.constants, **given}
-    end, interprets, needed = _trace_operations(script, start, traced)
+    end = _trace_operations(script, start, traced)
 
     def outlives(name: str) -> bool:
         return script.last_reads.get(name, -1) >= end
@@ -88,8 +89,7 @@ def trace_stage(
         passed=tuple(filter(outlives, values)),
         computed=tuple(computed),
         folded=folded,
-        known=frozenset([*filter(outlives, known), *small, *needed]),
-        interprets=interprets,
+        known=frozenset([*filter(outlives, known), *small]),
         compiled=frozenset(i for i, names in results.items() if nodes.keys() & names),
     )
     inputs = tuple(x for x in given.values() if isinstance(x, Node))
@@ -100,28 +100,33 @@ def trace_stage(
     return Trace(graph, lambda arrays: (stage, arrays), closure, {}, _snapshots(graph))
 
 
-def _trace_operations(
-    script: Script, start: int, traced: dict[str, Any]
-) -> tuple[int, bool, list[str]]:
-    """Add results to `traced`. Gives where that ends, and for want of an interpreter or of what."""
+def _trace_operations(script: Script, start: int, traced: dict[str, Any]) -> int:
+    """Add results to `traced`, and give the position of the first operation that has none."""
+    room = _MOST_FOLDED_BYTES
     for position, operation in enumerate(script.operations[start:], start):
+        operands = [traced[name] for name in operation.inputs]
         try:
-            results = operation.trace([traced[name] for name in operation.inputs])
-        except NeedsValueError as error:
-            needed = [name for name in operation.inputs if traced[name] is error.node]
-            # A constant that is kept as a node has no value in a call either.
-            return position, any(name in script.constants for name in needed), needed
+            results = operation.trace(operands)
         except UnsupportedError:
-            return position, True, []
+            return position
+        if (nbytes := sum(_new_bytes(result, operands) for result in results)) > room:
+            return position
+        room -= nbytes
         traced.update(pair for pair in zip(operation.outputs, results, strict=False) if pair[0])
-    return len(script.operations), False, []
+    return len(script.operations)
+
+
+def _new_bytes(result: Any, operands: list[Any]) -> int:
+    if not isinstance(result, np.ndarray) or is_small(result):
+        return 0
+    is_view = any(isinstance(x, np.ndarray) and np.may_share_memory(x, result) for x in operands)
+    return 0 if is_view else int(without_repeats(result).nbytes)
 
 
 def _stand_in(value: Any, is_known: bool) -> Any:
     if not is_plain(value):
         return OPAQUE
-    # A known value may be the caller's array, which a plan must not keep.
-    return np.array(value) if is_known else Node(spec_of(value))
+    return value if is_known else Node(spec_of(value))
 
 
 def _graph(inputs: tuple[Node, ...], results: dict[str, Node], outputs: Collection[str]) -> Graph:

@@ -119,6 +119,34 @@ def test_random_ops_are_neither_folded_nor_merged():
     assert first.all() and (first != second).all()
 
 
+def test_a_seed_fixes_the_series_of_calls():
+    model = model_of("() => (float[9] y) { y = RandomUniform <shape = [9], seed = 7.0> () }")
+    one, other = (
+        [s.run(None, {})[0] for _ in range(2)] for s in map(InferenceSession, [model] * 2)
+    )
+    assert_same(one, other, 0)
+    assert (one[0] != one[1]).all()
+
+
+@pytest.mark.parametrize("position", [-2, 0, 1, 2])
+def test_insertion_into_a_sequence(position):
+    text = """(float[2] x) => (float[6] y) {
+        n = Neg(x) s = SequenceConstruct(x, n) r = Relu(x) t = SequenceInsert(s, r, at)
+        y = ConcatFromSequence <axis = 0> (t) }"""
+    interpreted = ["SequenceConstruct", "SequenceInsert", "ConcatFromSequence"]
+    check(model_of(text, at=np.int64(position)), {"x": normal(2)}, interpreted=interpreted)
+
+
+def test_a_slice_at_another_place_needs_no_other_plan(monkeypatch):
+    text = """(float[50] x, int64[1] at) => (float[2] y) {
+        end = Add(at, two) part = Slice(x, at, end) y = Exp(part) }"""
+    session, x = InferenceSession(model_of(text, two=ints(2))), normal(50)
+    session.run(None, {"x": x, "at": ints(0)})
+    monkeypatch.delattr(_programs.Programs, "add")
+    for at in range(1, 40):
+        assert_same(session.run(None, {"x": x, "at": ints(at)}), [np.exp(x[at : at + 2])])
+
+
 def test_both_branches_of_an_if_are_compiled():
     model = model_of(
         """(float[1, 16, 9, 8] x, bool flag) => (float[] y) {
@@ -175,3 +203,21 @@ def test_memory_follows_the_weights_and_not_the_shapes_seen():
         print(bytes_of("VmRSS") - before)
     """
     assert int(run_code(code)) < 150 * MB  # A copy for each shape would take 1,800.
+
+
+@needs_linux
+def test_large_arrays_that_follow_from_the_shapes_are_not_kept():
+    code = """
+        from onnx_graphs import model_of, normal
+        from process_memory import bytes_of
+        from pyconvops.onnx import InferenceSession
+
+        text = '''(float[1, 96, H, 200] x) => (float[] y) {
+            s = Shape(x) p = Resize(places, "", "", s) y = Add(x, p) }'''
+        session, x = InferenceSession(model_of(text, places=normal(1, 96, 9, 9))), normal(3_840_000)
+        for height in range(200, 170, -1):
+            session.run(None, {"x": x[: 96 * 200 * height].reshape(1, 96, height, 200)})
+            before = bytes_of("VmRSS") if height == 200 else before
+        print(bytes_of("VmRSS") - before)
+    """
+    assert int(run_code(code)) < 150 * MB  # An array for each shape would take 410.

@@ -120,6 +120,20 @@ def test_the_older_forms_of_resize(kind, opset, mode):
         check(*one_node(kind, normal(1, 2, 5, 7), scales, mode=mode, opset=opset))
 
 
+def test_the_mode_that_only_opset_11_has():
+    operands = normal(1, 2, 5, 7), np.float32([]), np.float32([1, 1, 1.7, 0.6])
+    mode = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
+    check(*one_node("Resize", *operands, opset=11, **mode))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32])
+def test_resize_truncates_integers(dtype):
+    x, scales = (40 * abs(normal(1, 2, 5, 7))).astype(dtype), np.float32([1, 1, 2, 0.5])
+    check(*one_node("Resize", x, None, scales, mode="linear"))
+    check(*one_node("Resize", x, scales, opset=10))
+    check(*one_node("Resize", x[:0], scales, opset=10))
+
+
 def test_resize_along_other_axes():
     for x, scales in [
         (normal(1, 5, 6, 3), [1, 2, 2, 1]),
@@ -184,6 +198,16 @@ NODES = [
     ("LayerNormalization", [X, normal(5, 4), None], {"axis": -2}),
     ("LpNormalization", [X * (X > 1)], {"axis": 1}),
     ("LRN", [X], {"size": 3, "alpha": 0.5}),
+    ("GroupNormalization", [X, normal(3), -normal(3)], {"num_groups": 3, "opset": 18}),
+    ("MaxPool", [X], {"kernel_shape": [6, 2], "strides": [2, 2]}),
+    ("AveragePool", [X], {"kernel_shape": [2, 7], "strides": [2, 7], "count_include_pad": 1}),
+    ("CumSum", [abs(normal(3000)).astype(np.float16), np.int64(0)], {}),
+    ("Softmax", [X[:0]], {}),
+    (
+        "QuantizeLinear",
+        [np.float32([[3e9, -np.inf, 0.25, 0.75]] * 2), np.float32([0.5, 0.1]), np.int16([3, -7])],
+        {"opset": 21, "axis": 0, "dtype": np.int16},
+    ),
     ("GlobalMaxPool", [X], {}),
     ("GlobalLpPool", [X], {"p": 3}),
     ("ReduceMean", [X], {"opset": 11, "axes": [-1, 1], "keepdims": 0}),
@@ -221,6 +245,30 @@ def test_an_attribute_that_we_do_not_take_goes_to_the_reference():
     roi, mode = np.float32([0, 0, 0.2, 0.1, 1, 1, 0.9, 0.7]), "tf_crop_and_resize"
     model = one_node("Resize", X, roi, None, ints(2, 6, 3, 3), coordinate_transformation_mode=mode)
     check(*model, interpreted=["Resize"])
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align_corners", [0, 1])
+def test_grid_sample(mode, padding_mode, align_corners):
+    attributes = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
+    cases = [(X, 2 * normal(2, 7, 9, 2)), (normal(1, 2, 3, 4, 5), 2 * normal(1, 4, 3, 6, 3))]
+    for x, grid in cases[: 1 if mode == "cubic" else 2]:
+        check(*one_node("GridSample", x, grid, opset=20, **attributes), interpreted=["GridSample"])
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("k", [0, 3, 40])
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_top_k_breaks_ties_by_position(largest, k, dtype):
+    x = (2 * normal(2, 40, 3)).round().astype(dtype)
+    model, feed = one_node("TopK", x, ints(k), axis=1, largest=largest, outputs=2)
+    model.graph.output[1].type.tensor_type.elem_type = TensorProto.INT64
+    check(model, feed, interpreted=["TopK"])
+
+
+def test_stft_of_a_signal_without_its_last_axis():
+    check(*one_node("STFT", normal(2, 64), np.int64(8), abs(normal(16))), interpreted=["STFT"])
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,9 @@ def test_outputs_by_name(model):
     session = InferenceSession(model)
     y, sums = session.run([], {"x": X})
     assert_same(session.run(["sums", "y"], input_feed={"x": X}), [sums, y], 0)
-    assert_same(session.run(("sums",), {"x": X}), [sums], 0)
+    once, again = session.run(("sums", "sums"), {"x": X})
+    assert_same([once, again], [sums, sums], 0)
+    assert not np.shares_memory(once, again)
 
 
 def test_results_share_memory_with_nothing():
@@ -100,6 +102,7 @@ def test_feeds_as_users_have_them(model):
 )
 def test_a_wrong_call(model, names, feed, error, message):
     session = InferenceSession(model)
+    session.run(None, {"x": X})
     with pytest.raises(error, match=message):
         session.run(names, feed)
     assert len(session.run(None, {"x": X})) == 2
@@ -259,5 +262,5 @@ def test_the_command_says_what_runs_where(tmp_path):
     ):
         assert part in output
     failed = run_python("-m", "pyconvops.onnx", path, check=False)
-    assert failed.returncode == 1 and "--shape x=N,3,H,W" in failed.stderr
+    assert failed.returncode == 1 and "--shape x=1,3,224,224" in failed.stderr
     assert "Traceback" not in failed.stderr

@@ -128,7 +128,7 @@ def _leaky_relu(x: Variable, *, alpha: float = 0.01) -> Variable:
 
 
 def _prelu(x: Variable, slope: Variable) -> Variable:
-    if (alpha := number(slope)) is not None:
+    if (alpha := number(slope)) is not None and slope.ndim <= x.ndim:
         return _leaky_relu(x, alpha=alpha)
     return _below_zero(x) * slope + ag.relu(x)
 

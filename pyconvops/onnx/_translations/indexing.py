@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._arrays.device import Device
 from ..._arrays.specs import Spec
-from ..._base.dtypes import DType
+from ..._base.dtypes import DType, arithmetic_type, is_float
 from ..._base.types import Array, Shape
 from ..._ops.op import Op
 from ...autograd import Variable
@@ -78,7 +78,8 @@ def _scatter_nd(
 
 def _cumsum(x: Variable, axis: Variable, *, exclusive: int = 0, reverse: int = 0) -> Variable:
     require(not (exclusive or reverse))
-    return evaluate(InNumPy("cumsum", np.cumsum, (axis_of(x, *ints(axis)),), x.shape, x.dtype)(x))
+    options = axis_of(x, *ints(axis)), arithmetic_type(x.dtype) if is_float(x.dtype) else x.dtype
+    return evaluate(InNumPy("cumsum", np.cumsum, options, x.shape, x.dtype)(x))
 
 
 TABLE: Table = {

@@ -7,6 +7,7 @@ from ..._base.dtypes import FLOAT32, arithmetic_type
 from ..._base.types import Shape
 from ..._ops.norms import Population, mean_of, variance_of
 from ..._ops.pool_windows import MAX_AXES
+from ..._ops.shapes import Broadcast
 from ...autograd import Variable
 from ...autograd._variable import evaluate
 from .elementwise import ufunc
@@ -49,13 +50,18 @@ def _group_norm(
     stash_type: int = _FLOAT,
 ) -> Variable:
     require_floats(x)
+    # Opset 18 has an entry for each group, and the converter leaves those as they are.
+    if scale.shape == shift.shape == (num_groups,):
+        repeated = Broadcast((num_groups, x.shape[1] // num_groups))
+        scale, shift = (evaluate(repeated(y[:, None])).reshape(-1) for y in (scale, shift))
     return ag.group_norm(x, num_groups, scale, shift, eps=epsilon)
 
 
 def _instance_norm(
     x: Variable, scale: Variable, shift: Variable, *, epsilon: float = 1e-5
 ) -> Variable:
-    return _group_norm(x, scale, shift, num_groups=x.shape[1], epsilon=epsilon)
+    require_floats(x)
+    return ag.group_norm(x, x.shape[1], scale, shift, eps=epsilon)
 
 
 def _moments(x: Variable, axes: Shape) -> tuple[Variable, Variable]:

@@ -18,19 +18,12 @@ Translation: TypeAlias = Callable[..., Any]
 Table: TypeAlias = dict[str, Translation]
 Ints: TypeAlias = Sequence[int]
 
-# Shapes, axes and pads have no more values than this. A plan can be compiled for those.
+# Shapes, axes and pads have no more values than this.
 _MOST_KNOWN_VALUES = 64
 
 
 class UnsupportedError(Exception):
-    """The reference evaluator must run the node."""
-
-
-class NeedsValueError(Exception):
-    """The translation depends on the values of an operand, which are yet to be computed."""
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    """The node cannot be translated, or not until its operands have values."""
 
 
 def require(holds: Any) -> None:
@@ -66,10 +59,8 @@ def node_of(x: Variable) -> Node | None:
 
 
 def known(x: Variable) -> Array:
-    """The values of a small operand on which the translation depends."""
-    if node := node_of(x):
-        require(node.spec.size <= _MOST_KNOWN_VALUES)
-        raise NeedsValueError(node)
+    """The values of an operand on which the translation depends."""
+    require(not node_of(x))
     return x._value
 
 

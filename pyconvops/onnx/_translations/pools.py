@@ -32,8 +32,17 @@ def _pooling(
 ) -> Pooling:
     require(len(taps) <= MAX_AXES)
     padding = padding_of(x.shape[2:], taps, strides, dilations, pads, auto_pad)
-    options = tuple(strides) or 1, padding, tuple(dilations) or 1
-    return Pooling.of(x.shape, tuple(taps), *options, bool(ceil_mode), bool(count_padding))
+    strides, dilations = (tuple(steps or (1,) * len(taps)) for steps in (strides, dilations))
+    # ONNX Runtime lays one window on data that is too short for it by less than a stride.
+    axes = zip(x.shape[2:], map(extent, taps, dilations), strides, padding, strict=True)
+    lacking = [(span - n - sum(sides), stride) for n, span, stride, sides in axes]
+    longer = [
+        (before, after + (lack if 0 < lack < stride else 0))
+        for (before, after), (lack, stride) in zip(padding, lacking, strict=True)
+    ]
+    options = strides, longer, dilations, bool(ceil_mode), bool(count_padding)
+    pooling = Pooling.of(x.shape, tuple(taps), *options)
+    return pooling._replace(window=pooling.window._replace(after=tuple(b for _, b in padding)))
 
 
 def _max_pool(

@@ -35,6 +35,10 @@ def _meaning(
     return entries[0], entries[1], axis_of(x, axis) if any(y.ndim for y in entries) else None
 
 
+def _spread(entries: Variable, axis: int | None, x: Variable) -> Variable:
+    return entries if axis is None or entries.ndim == 0 else along(axis, entries, x)
+
+
 def _is_positive(scale: Array) -> bool:
     return bool((np.isfinite(scale) & (scale > 0)).all())
 
@@ -52,9 +56,8 @@ def _dequantize(
     scale, zero_point, own_axis = _meaning(x, scale, zero_point, axis)
     if is_eight_bit(x.dtype):
         return EightBits(x, scale, zero_point, own_axis).reals()
-    if own_axis is not None:
-        scale, zero_point = (along(own_axis, y, x) if y.ndim else y for y in (scale, zero_point))
-    return cast(cast(x, INT32) - zero_point, FLOAT32) * scale
+    steps = cast(x, INT32) - _spread(zero_point, own_axis, x)
+    return cast(steps, FLOAT32) * _spread(scale, own_axis, x)
 
 
 def _quantize(
@@ -71,8 +74,13 @@ def _quantize(
     dtype = helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else _UINT8
     dtype = dtype if zero_point is None else zero_point.dtype
     require(not block_size and precision in (0, _FLOAT))
-    require(is_eight_bit(dtype) and x.dtype == FLOAT32)
-    return _quantized(x, dtype, *_meaning(x, scale, zero_point, axis))
+    require(dtype.kind in "iu" and dtype.itemsize <= 2 and x.dtype == FLOAT32)
+    scale, zero_point, own_axis = _meaning(x, scale, zero_point, axis)
+    if is_eight_bit(dtype):
+        return _quantized(x, dtype, scale, zero_point, own_axis)
+    steps = ufunc("rint", x / _spread(scale, own_axis, x))
+    steps, limits = steps + cast(_spread(zero_point, own_axis, x), FLOAT32), np.iinfo(dtype)
+    return cast(ufunc("minimum", ufunc("maximum", steps, limits.min), limits.max), dtype)
 
 
 def _quantized(

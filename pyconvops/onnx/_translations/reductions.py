@@ -79,15 +79,22 @@ def _reduction(keeping_axes: Callable[[Variable, Shape], Variable]) -> Translati
     return translation
 
 
-def _softmax(x: Variable, *, axis: int = -1) -> Variable:
+def _below_peak(x: Variable, axis: int) -> tuple[Variable, Shape]:
+    """How far each value lies below the largest along the axis, so that exp cannot overflow."""
     require_floats(x)
-    return ag.softmax(x, axis)
+    axes, wide = (axis_of(x, axis),), cast(x, arithmetic_type(x.dtype))
+    return wide if 0 in x.shape else wide - largest(wide, axes), axes
+
+
+def _softmax(x: Variable, *, axis: int = -1) -> Variable:
+    """Spelled out, it takes each exponential once and needs no Python."""
+    below, axes = _below_peak(x, axis)
+    weights = ag.exp(below)
+    return cast(weights / _sum(weights, axes), x.dtype)
 
 
 def _log_softmax(x: Variable, *, axis: int = -1) -> Variable:
-    require_floats(x)
-    axes, wide = (axis_of(x, axis),), cast(x, arithmetic_type(x.dtype))
-    below = wide - largest(wide, axes)
+    below, axes = _below_peak(x, axis)
     return cast(below - ag.log(_sum(ag.exp(below), axes)), x.dtype)
 
 

@@ -11,16 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._base.arguments import as_shape
-from ..._base.dtypes import FLOAT32, is_float
+from ..._base.dtypes import FLOAT32, FLOAT64, is_float
 from ..._base.types import Array
+from ..._ops.copies import as_float
 from ..._ops.resize import AxisMap, Resize
 from ...autograd import Variable
 from ...autograd._variable import evaluate
 from .operands import Ints, Table, axes_of, cast, ints, known, require
 
 _MAX_AXES = 3
+CUBIC_COEFFICIENT = -0.75  # unless a node has another
 # Opset 10 rounds up along an axis that shrinks, and down along the others. No later mode does.
 OPSET_10_ROUNDING = "as in opset 10"
+# The converter refuses the name that this mode had, tf_half_pixel_for_nn.
+OPSET_11_COORDINATES = "as in opset 11"
 
 # Where each output lies among the inputs, from its index, the scale and the two lengths.
 _POSITIONS: dict[str, Callable[[Array, Any, int, int], Array]] = {
@@ -31,7 +35,7 @@ _POSITIONS: dict[str, Callable[[Array, Any, int, int], Array]] = {
         - 0.5
     ).astype(FLOAT32),
     "pytorch_half_pixel": lambda i, scale, n, m: (i + 0.5) / scale - 0.5 if m > 1 else i,
-    "tf_half_pixel_for_nn": lambda i, scale, n, m: (i + 0.5) / scale,
+    OPSET_11_COORDINATES: lambda i, scale, n, m: (i + 0.5) / scale,
     "align_corners": lambda i, scale, n, m: i * np.float32(n - 1) / np.float32(max(m - 1, 1)),
     "asymmetric": lambda i, scale, n, m: i / scale,
 }
@@ -79,10 +83,13 @@ class _Method(NamedTuple):
     def _weights(self, distance: Array) -> Array:
         if self.mode == "linear":
             return np.maximum(1 - distance, 0)
-        a = self.cubic_coefficient
-        near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-        far = a * (((distance - 5) * distance + 8) * distance - 4)
-        return np.where(distance < 1, near, np.where(distance < 2, far, 0))
+        return cubic_weight(distance, self.cubic_coefficient)
+
+
+def cubic_weight(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance < 1, near, np.where(distance < 2, far, 0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +108,7 @@ def _targets(
     old = np.array(lengths, FLOAT32)
     if sizes is not None and 0 not in sizes.shape:
         new = np.array(ints(sizes))
-        factors = new.astype(FLOAT32) / old
+        factors = np.where(new == old, 1, new.astype(FLOAT32) / old).astype(FLOAT32)
         if policy != "stretch":
             factors[:] = {"not_larger": min, "not_smaller": max}[policy](factors)
             new = np.floor(factors * old + np.float32(0.5))
@@ -124,7 +131,7 @@ def _resize(
     antialias: int = 0,
     axes: Ints = (),
     coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
+    cubic_coeff_a: float = CUBIC_COEFFICIENT,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,  # This and roi are for tf_crop_and_resize.
     keep_aspect_ratio_policy: str = "stretch",
@@ -133,9 +140,8 @@ def _resize(
 ) -> Variable:
     coordinates = coordinate_transformation_mode
     require(coordinates in _POSITIONS and mode in ("nearest", "linear", "cubic"))
-    require(
-        0 not in x.shape and (is_float(x.dtype) or (mode == "nearest" and x.dtype.itemsize <= 2))
-    )
+    # Integers go through floats, and are then truncated, as in ONNX Runtime.
+    require(is_float(x.dtype) or (x.dtype.itemsize <= 4 and mode != "cubic" and not antialias))
     chosen = axes_of(x, axes or range(x.ndim))
     wanted = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
     unchanged = {axis: (length, 1.0) for axis, length in enumerate(x.shape)}
@@ -149,13 +155,13 @@ def _resize(
     added = 2 - len(leading)
     image = x.transpose(order)[(None,) * added]
     lengths, factors = zip(*(targets[axis] for axis in order[len(leading) :]), strict=True)
-    require(min(lengths) > 0)
+    require(min(lengths) > 0 and 0 not in image.shape[2:])
     method = _Method(
         mode, coordinates, nearest_mode, cubic_coeff_a, bool(exclude_outside), bool(antialias)
     )
     y_shape = as_shape("the resized shape", (*image.shape[:2], *lengths))
     op = _Resize(image.shape, y_shape, mode != "nearest", False, method=method, scales=factors)
-    y = evaluate(op(image if is_float(x.dtype) else cast(image, FLOAT32)))
+    y = evaluate(op(as_float(image, FLOAT32 if x.dtype.itemsize <= 2 else FLOAT64)))
     return cast(y, x.dtype)[(0,) * added].transpose(np.argsort(order).tolist())
 
 
