@@ -6,25 +6,26 @@ namespace convops::cuda {
 namespace {
 
 // Of equal estimates, the earlier wins.
-const Algorithm* const kAlgorithms[] = {&kGemm, &kFewRows, &kStencil};
+const Algorithm* const kAlgorithms[] = {&kGemm, &kFewRows, &kStencil, &kWinograd};
 
 // Any other name is that of a GEMM tile.
-const Algorithm& forced_algorithm(const Subproblem& sub, const std::string& name) {
+const Algorithm& forced_algorithm(const Device& device, const Subproblem& sub,
+                                  const std::string& name) {
   for (const Algorithm* algorithm : kAlgorithms) {
-    if (name == algorithm->name && algorithm->applies(sub)) return *algorithm;
+    if (name == algorithm->name && algorithm->applies(device, sub)) return *algorithm;
   }
   return kGemm;
 }
 
 }  // namespace
 
-const Algorithm& choose_algorithm(const Subproblem& sub) {
-  if (!tuning().kernel.empty()) return forced_algorithm(sub, tuning().kernel);
+const Algorithm& choose_algorithm(const Device& device, const Subproblem& sub) {
+  if (!tuning().kernel.empty()) return forced_algorithm(device, sub, tuning().kernel);
   const Algorithm* best = &kGemm;
   Estimate least = Estimate::slower_than_gemm;
   for (const Algorithm* algorithm : kAlgorithms) {
-    if (!algorithm->applies(sub)) continue;
-    if (const Estimate estimate = algorithm->estimate(sub); estimate < least) {
+    if (!algorithm->applies(device, sub)) continue;
+    if (const Estimate estimate = algorithm->estimate(device, sub); estimate < least) {
       best = algorithm;
       least = estimate;
     }

@@ -157,13 +157,13 @@ void correlate(Stream& stream, const Correlation& c, const Epilogue& epilogue) {
   launch_split_k(stream, c.arithmetic, {.parts = parts}, c.y, epilogue, launch_warps);
 }
 
-bool applies(const Subproblem& sub) {
+bool applies(const Device& /*device*/, const Subproblem& sub) {
   if (sub.is_int8()) return false;
   const bool has_spatial_axes = sub.x.rank > 2;
   return sub.pass != Pass::backward_weight && !has_spatial_axes && all_correlations(sub, can_run);
 }
 
-Estimate estimate(const Subproblem& sub) {
+Estimate estimate(const Device& /*device*/, const Subproblem& sub) {
   const Index rows = sub.x.shape[0];
   return rows <= tuned::kFewRows ? Estimate::faster_than_gemm : Estimate::slower_than_gemm;
 }

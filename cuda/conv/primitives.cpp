@@ -22,7 +22,7 @@ void run_subproblem(Stream& stream, const Subproblem& sub, const Epilogue& epilo
   if (sub.pass == Pass::backward_input && leaves_gaps(sub.problem, sub.w) && !epilogue.accumulate) {
     apply_epilogue(stream, sub.problem.arithmetic, {}, sub.x, epilogue);
   }
-  choose_algorithm(sub).run(stream, sub, epilogue);
+  choose_algorithm(stream.device, sub).run(stream, sub, epilogue);
 }
 
 bool has_padding_mode(const ConvProblem& problem) {

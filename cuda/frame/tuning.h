@@ -77,6 +77,13 @@ constexpr Index kTransposingSumMinWeights = 1 << 16;
 constexpr Index kTransposingSumFewParts = 4, kTransposingSumFewWarps = 4,
                 kTransposingSumManyWarps = 16;
 
+// ---- Winograd.
+
+// The cycles of one step of a block, and those of its start and its end together.
+constexpr double kWinogradStepCycles = 6500, kWinogradBlockCycles = 14000;
+// It is chosen where that beats a GEMM with these typical figures.
+constexpr double kGemmProductsPerCycle = 75, kGemmStartCycles = 8000;
+
 // ---- few_rows splits its sums until this many warps keep each multiprocessor's loads in flight,
 // but leaves each warp enough loads to repay its store.
 constexpr Index kFewRowsWarpsPerMultiprocessor = 32, kFewRowsMinLoads = 16;

@@ -57,6 +57,9 @@ CONVOPS_DEVICE void admit_next_kernel() {
 #endif
 }
 
+// The block's barrier, where its warps have different roles and so reach it at different places.
+CONVOPS_DEVICE void meet_other_roles() { asm volatile("barrier.sync 1;" ::: "memory"); }
+
 // The block's shared memory, of the size that the launch asked for.
 template <class T>
 CONVOPS_DEVICE T* shared_memory() {

@@ -2,6 +2,8 @@
 
 import cupy
 import numpy as np
+from each_algorithm import PASSES, run
+from gpu_kernels import forced
 from test_cupy import DENSE, NARROW, check_exactly, on_gpu, whole_numbers
 
 import pyconvops as co
@@ -26,5 +28,12 @@ for dtype in (np.float32, np.float16):
     co.quantized_linear_backward(co.quantized_linear(x, w), x, w, mask_saturated=True)
     co.quantized_linear(x, co.pack_log_weights(w))
     co.ctc_loss_and_grad(on_gpu(whole_numbers((20, 2, 7), dtype)), [[1, 2, 2], [6]])
+for channels_last in (False, True):
+    layer = DENSE[0]
+    x, w, _, gy = (on_gpu(whole_numbers(s), channels_last and len(s) > 1) for s in layer.shapes())
+    x[0, 0, 0, 0] = np.nan  # for the direct sums
+    for which in PASSES:
+        with forced("winograd"):
+            run(layer, which, x, w, gy)
 cupy.cuda.Device().synchronize()
 print("Every kind of kernel has run.")

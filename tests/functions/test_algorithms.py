@@ -59,7 +59,7 @@ def operands(name, order, dtype=np.float32):
 @each_case
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
 def test_error_bounds(name, order, dtype, request):
-    # A GPU sums directly under either option, so there "auto" is held to the tighter bounds.
+    # These GPU kernels sum directly under either option, so "auto" is held to the tighter bounds.
     on_gpu = request.config.getoption("--cupy")
     options = {"auto": ERROR_BOUNDS["direct"]} if on_gpu else ERROR_BOUNDS
     arrays, exact = operands(name, order, dtype), normal_case(name)[1]

@@ -24,7 +24,8 @@ def each_algorithm(layer, arrays, option="auto", within=math.inf):
     """For each pass and algorithm: a label, the pass's number, and a function that runs it.
 
     `arrays` are x, w and gy. CPU algorithms that cost more than `within` times the best are left
-    out. On a GPU, each tile of implicit GEMM counts as an algorithm.
+    out. On a GPU, each tile of implicit GEMM counts as an algorithm, and Winograd is left to
+    tests/cuda/test_cupy_winograd.py.
     """
     if on_gpu:
         return _each_gpu_kernel(layer, arrays, option)

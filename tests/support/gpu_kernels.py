@@ -12,17 +12,26 @@ TILES = {
     8: ("64x64",),
 }
 TILE_FOR_ANY_GPU = "64x64"
-ROOM_FOR_EVERY_TILE = 227 * 1024  # Hopper's shared memory
+ROOM_FOR_EVERY_KERNEL = 227 * 1024  # Hopper's shared memory
 
 
 def is_emulated():
     return importlib.import_module("cupy").__version__ == "emulated"
 
 
+def has_room_for_every_kernel():
+    room = importlib.import_module("cupy").cuda.Device(0).attributes["MaxSharedMemoryPerBlockOptin"]
+    return room >= ROOM_FOR_EVERY_KERNEL
+
+
 def tiles_that_fit(dtype):
     """Those that GPU 0 is sure to have room for."""
-    room = importlib.import_module("cupy").cuda.Device(0).attributes["MaxSharedMemoryPerBlockOptin"]
-    return TILES[np.dtype(dtype).itemsize] if room >= ROOM_FOR_EVERY_TILE else (TILE_FOR_ANY_GPU,)
+    return TILES[np.dtype(dtype).itemsize] if has_room_for_every_kernel() else (TILE_FOR_ANY_GPU,)
+
+
+def last_choice():
+    """The last kernel and its number of parts, as "128x64 / 4"."""
+    return importlib.import_module("pyconvops._cuda").last_conv_choice()
 
 
 @contextlib.contextmanager
@@ -32,6 +41,6 @@ def forced(kernel, parts=0, reorders=None):
     module.force_conv_kernel(kernel, parts, reorders)
     try:
         yield
-        assert module.last_conv_choice().startswith(f"{kernel} /"), module.last_conv_choice()
+        assert last_choice().startswith(f"{kernel} /"), last_choice()
     finally:
         module.force_conv_kernel("", 0, None)

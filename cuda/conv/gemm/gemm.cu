@@ -204,9 +204,11 @@ void find_weight_gradient(Stream& stream, const Correlation& c, const Array& gw,
            [&](const Array& w) { return unfolding.weights(Weights(w, c.w.groups), kSideM); });
 }
 
-bool applies(const Subproblem& /*sub*/) { return true; }
+bool applies(const Device& /*device*/, const Subproblem& /*sub*/) { return true; }
 
-Estimate estimate(const Subproblem& /*sub*/) { return Estimate::same_as_gemm; }
+Estimate estimate(const Device& /*device*/, const Subproblem& /*sub*/) {
+  return Estimate::same_as_gemm;
+}
 
 void run(Stream& stream, const Subproblem& sub, const Epilogue& epilogue) {
   Scratch scratch(stream);

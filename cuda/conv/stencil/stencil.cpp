@@ -21,11 +21,11 @@ bool is_narrow(const Correlation& c, Pass pass) {
   return columns <= tuned::kStencilOutputs && !is_channels_last(c.x);
 }
 
-bool applies(const Subproblem& sub) {
+bool applies(const Device& /*device*/, const Subproblem& sub) {
   return !sub.is_int8() && all_correlations(sub, fits_stencil);
 }
 
-Estimate estimate(const Subproblem& sub) {
+Estimate estimate(const Device& /*device*/, const Subproblem& sub) {
   const bool narrow =
       all_correlations(sub, [&](const Correlation& c) { return is_narrow(c, sub.pass); });
   return narrow ? Estimate::faster_than_gemm : Estimate::slower_than_gemm;

@@ -31,6 +31,7 @@ using emulator::gridDim;
 using emulator::threadIdx;
 
 #define __syncthreads() emulator::block_barrier(__FILE__, __LINE__)
+#define meet_other_roles() emulator::block_barrier(__FILE__, __LINE__)
 #define __syncwarp() emulator::warp_barrier(__FILE__, __LINE__)
 
 template <class T>

@@ -1,5 +1,5 @@
 // The three primitives on the emulator, against the CPU's. The data is small whole numbers, so the
-// two must agree exactly.
+// two must agree exactly, unless Winograd or an activation rounds.
 #include <cmath>
 #include <set>
 
@@ -24,6 +24,7 @@ struct Case {
   cuda::Tuning tuning;
   std::string expected_kernel;  // that must run in each pass, if any
   bool log_quantize = false, epilogue = false, non_finite = false;
+  bool direct = true;
 };
 
 std::string describe(const Case& c, Pass pass) {
@@ -41,8 +42,8 @@ std::string describe(const Case& c, Pass pass) {
 
 ConvProblem problem_of(const Case& c) {
   const bool is_double = c.x == DType::f64 || c.w == DType::f64 || c.y == DType::f64;
-  ConvProblem problem{is_double ? DType::f64 : DType::f32, c.geometry.groups, c.geometry.mode, true,
-                      c.log_quantize};
+  ConvProblem problem{is_double ? DType::f64 : DType::f32, c.geometry.groups, c.geometry.mode,
+                      c.direct, c.log_quantize};
   for (int i = 0; const Axis& axis : c.geometry.axes) {
     problem.stride[i] = axis.stride;
     problem.dilation[i] = axis.dilation;
@@ -92,8 +93,8 @@ class Trial {
   Values on_gpu() {
     HostStream stream(case_.device);
     cuda::tuning() = case_.tuning;
-    const Values values =
-        run(cuda::conv_forward, cuda::conv_backward_input, cuda::conv_backward_weight, stream);
+    const Values values = run(problem_of(case_), cuda::conv_forward, cuda::conv_backward_input,
+                              cuda::conv_backward_weight, stream);
     peak_bytes = stream.peak_bytes;
     return values;
   }
@@ -105,10 +106,15 @@ class Trial {
     const Context context(choice);
     const auto forward = [](const auto&... arguments) { cpu::conv_forward(arguments...); };
     const auto backward = [](const auto&... arguments) { cpu::conv_backward_input(arguments...); };
-    const Values expected = run(forward, backward, cpu::conv_backward_weight);
-    const bool is_exact = traits_of(epilogue_.activation).is_clamp ||
-                          epilogue_.activation.kind == Activation::leaky_relu;
-    check_close(actual, expected, is_exact ? 0 : 1e-6,
+    ConvProblem direct = problem_of(case_);
+    direct.direct = true;
+    const Values expected = run(direct, forward, backward, cpu::conv_backward_weight);
+    const bool is_exact = case_.direct && (traits_of(epilogue_.activation).is_clamp ||
+                                           epilogue_.activation.kind == Activation::leaky_relu);
+    check_close(actual, expected,
+                is_exact       ? 0
+                : case_.direct ? 1e-6
+                               : 1e-4,
                 is_exact ? 0 : epsilon(result_.array().dtype), shape_);
     const std::string kernel = choice.substr(0, choice.find(' '));
     if (!case_.expected_kernel.empty()) CHECK(kernel == case_.expected_kernel);
@@ -119,8 +125,8 @@ class Trial {
 
  private:
   template <class... Stream>
-  Values run(const auto& forward, const auto& backward, const auto& weight, Stream&... stream) {
-    const ConvProblem problem = problem_of(case_);
+  Values run(const ConvProblem& problem, const auto& forward, const auto& backward,
+             const auto& weight, Stream&... stream) {
     result_.assign(epilogue_.accumulate ? start_ : Values(start_.size(), 77));
     const Array &x = x_, &w = w_, &y = y_;
     if (pass_ == Pass::forward) forward(stream..., problem, x, w, y, epilogue_);
@@ -225,7 +231,8 @@ TEST(each_algorithm_is_chosen_where_it_suits) {
     const Tensor x(g.x_shape(), DType::f32), w(g.w_shape(), DType::f32), y(g.y_shape(), DType::f32);
     cuda::tuning() = {};
     const cuda::Subproblem sub{.pass = pass, .problem = problem_of({g}), .x = x, .w = w, .y = y};
-    CHECK(cuda::choose_algorithm(sub).name == std::string(algorithm));
+    CHECK(cuda::choose_algorithm(cuda::describe_device(kHopper), sub).name ==
+          std::string(algorithm));
   };
   const Geometry dense{2, 16, 16, 1, {same(9, 3)}}, depthwise{2, 1, 1, 16, {same(9, 3, 2)}};
   const Geometry stem{2, 3, 16, 1, {same(9, 3)}}, grouped{2, 8, 8, 2, {same(9, 3)}};
@@ -331,6 +338,44 @@ TEST(stencil) {
   }
 }
 
+TEST(winograd) {
+  Random random("winograd");
+  for (int i = 0; i < repeats(30); ++i) {
+    Geometry g{random.between(1, 3), random.between(4, 40), random.between(4, 40),
+               random.pick({1, 1, 2})};
+    for (int axis = 0; axis < 2; ++axis) {
+      g.axes.push_back({random.between(5, 16), 3, random.between(-2, 5), random.between(0, 2)});
+    }
+    Case c = any_storage(random, g);
+    c.x = c.w = c.y = DType::f32;
+    c.device = random.pick({kHopper, kAmpere});
+    c.direct = false;
+    c.tuning.kernel = c.expected_kernel = "winograd";
+    check(c);
+  }
+}
+
+TEST(winograd_is_chosen_only_where_it_may_be_and_pays) {
+  const auto is_chosen = [](const Case& c) {
+    const Geometry& g = c.geometry;
+    const Tensor x(g.x_shape(), c.x), w(g.w_shape(), c.w), y(g.y_shape(), c.y);
+    cuda::tuning() = c.tuning;
+    const cuda::Subproblem sub{
+        .pass = Pass::forward, .problem = problem_of(c), .x = x, .w = w, .y = y};
+    return &cuda::choose_algorithm(cuda::describe_device(c.device), sub) == &cuda::kWinograd;
+  };
+  const auto layer = [](Index in, Index out) {
+    return Geometry{4, in, out, 1, {same(16, 3), same(16, 3)}};
+  };
+  CHECK(is_chosen({.geometry = layer(64, 64), .direct = false}));
+  CHECK(!is_chosen({.geometry = layer(3, 64), .direct = false}));
+  const cuda::Tuning forced{.kernel = "winograd"};
+  CHECK(!is_chosen({.geometry = layer(64, 64), .tuning = forced, .direct = true}));
+  CHECK(!is_chosen({.geometry = layer(3, 5), .tuning = forced, .direct = false}));
+  CHECK(!is_chosen(
+      {.geometry = layer(64, 64), .device = kTuring, .tuning = forced, .direct = false}));
+}
+
 // With outputs and inputs that fill its vectors, it takes both passes that it has a kernel for.
 TEST(few_rows_of_each_type) {
   for (const DType dtype : kFloatTypes) {
@@ -413,6 +458,7 @@ TEST(barriers) {
   take_out({.geometry = dense, .x = DType::f16, .device = kAmpere}, Pass::forward, "64x64");
   take_out({.geometry = {1, 72, 104, 1, {same(2, 3), same(2, 3)}}, .layout = Layout::channels_last},
            Pass::backward_weight, "64x64");
+  take_out({.geometry = dense, .direct = false}, Pass::forward, "winograd");
   take_out({{9, 1, 1, 2, {same(20, 3), same(20, 3)}}}, Pass::backward_weight, "stencil");
 }
 
