@@ -35,5 +35,9 @@ for channels_last in (False, True):
     for which in PASSES:
         with forced("winograd"):
             run(layer, which, x, w, gy)
+for layer in DENSE[-1], *NARROW[-2:]:
+    x, w = (co.quantize(on_gpu(whole_numbers(s))) for s in (layer.x_shape, layer.w_shape))
+    int8_layer = getattr(co, "int8_" + layer.name)
+    int8_layer(x, w, **layer.options, dtype=np.uint8, scale=0.5).dequantize()
 cupy.cuda.Device().synchronize()
 print("Every kind of kernel has run.")
