@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import (
@@ -33,6 +34,11 @@ _FIRST_OPSET_OF_RESIZE = 10  # whose rounding the converter changes
 _FIRST_OPSET_WITHOUT_TF_MODE = 13
 # Before this version of the format, every initializer had to be listed as an input too.
 _FIRST_IR_WITH_DEFAULTS = 4
+
+# Before this, the package's converter silently changes what some older models compute.
+_OLDEST_ONNX = "1.24.0"
+if np.lib.NumpyVersion(onnx.__version__) < _OLDEST_ONNX:
+    raise ImportError(f"pyconvops.onnx needs onnx {_OLDEST_ONNX} or later, not {onnx.__version__}")
 
 _DAMAGE = (
     *(DecodeError, IndexError, KeyError, RuntimeError, ValueError, onnx.checker.ValidationError),

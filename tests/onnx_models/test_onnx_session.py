@@ -191,6 +191,18 @@ def test_external_data_is_read_only_from_inside_the_folder(model, tmp_path, loca
         InferenceSession(path)
 
 
+def test_an_onnx_that_converts_wrongly_is_refused():
+    code = """
+        import onnx
+        onnx.__version__ = "1.23.2"
+        try:
+            import pyconvops.onnx
+        except ImportError as error:
+            print(error)
+    """
+    assert "needs onnx 1.24.0 or later, not 1.23.2" in run_code(code)
+
+
 def test_cut_and_foreign_files(path):
     whole = path.read_bytes()
     np.savez(archive := path.with_suffix(".npz"), w=W)
